@@ -1,5 +1,6 @@
 """One cluster, as the engine knows it: its bundles, and what the scheduler last said about them."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -46,11 +47,10 @@ class Cluster:
     def touch(self) -> None:
         self._changes[self._key] = self.state
 
-    @property
-    def longest_need_s(self) -> float | None:
+    def longest_need_s(self, time_limit_s: float | None) -> float:
         """A task that seems to need more is tried in a bundle of the greatest length all the same."""
         max_time_s = self.state.rules.max_time_s
-        return None if max_time_s is None else 0.88 * max_time_s
+        return min(math.inf if max_time_s is None else 0.88 * max_time_s, time_limit_s or math.inf)
 
     @property
     def cores_at_work(self) -> int:

@@ -32,7 +32,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
 
     prefix = f"{cluster.name}/"
     benched = [place.removeprefix(prefix) for place in health.benched_nodes(campaign) if place.startswith(prefix)]
-    longest_need_s = min(cluster.longest_need_s or math.inf, terms.time_s or math.inf)
+    longest_need_s = cluster.longest_need_s(terms.time_s)
     demands = []
     for (memory_bytes, is_alone), (count, total_s, least_s, greatest_s) in sorted(shapes.items(), reverse=True):
         if room <= 0:

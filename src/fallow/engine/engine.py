@@ -6,39 +6,29 @@ and the simulator share it.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from fallow.engine import health
 from fallow.engine.bundle import Bundle
-from fallow.engine.campaign import Campaign, Ending, describe
+from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
 from fallow.engine.demand import demands_of
 from fallow.engine.grants import Granter
+from fallow.engine.receipts import Receipts
 from fallow.engine.state import (
     BundleState,
     CampaignState,
     Changes,
     ClusterState,
-    Failure,
-    Grant,
     GrantPage,
     Lot,
     Saved,
     Setback,
 )
-from fallow.model.campaign import Outcome, Terms
-from fallow.model.cluster import Fate
+from fallow.model.campaign import Terms
 from fallow.model.harvest import Gantt, HarvestDecision, HarvestObservation, no_gantt
 from fallow.runner.worklist import EVERY
-
-_STILLBORN_BEFORE_PAUSE = 6
-_OUTCOME_BY_FATE = {
-    Fate.PREEMPTED: Outcome.PREEMPTED,
-    Fate.TIME_LIMIT: Outcome.CUT,
-    Fate.OUT_OF_MEMORY: Outcome.EVICTED,
-}
 
 
 class Engine:
@@ -49,6 +39,7 @@ class Engine:
         self.most_running: int | None = None  # the operator's cap on running tasks
         self.stop_message: str | None = None  # the operator's stop switch
         self.changes: Changes = {}
+        self.receipts = Receipts(self.campaigns, self.clusters, self.bundles, self.changes)
         self._restore(list(saved))
 
     def _restore(self, saved: list[Saved]) -> None:
@@ -226,159 +217,6 @@ class Engine:
         self.cluster(state.cluster).bundles[state.name] = bundle
         return bundle
 
-    # What runners report.
-
-    def greeted(self, bundle: Bundle, node: str, left_s: float | None, now_s: float) -> None:
-        state, cluster = bundle.state, self.clusters[bundle.state.cluster]
-        cluster.note_running(bundle, now_s)
-        if cluster.state.stillborn:
-            cluster.state.stillborn, cluster.state.submit_after_s = 0, 0.0
-            cluster.touch()
-        state.has_greeted, state.node, state.started_s = True, state.node or node, now_s
-        state.time_s, state.ends_s = left_s, None if left_s is None else now_s + left_s
-        bundle.touch()
-
-    def heard(self, bundle: Bundle, runner_s: float, now_s: float) -> None:
-        """The runner's last receipt was written at `runner_s` on its own clock, and read now."""
-        state = bundle.state
-        if state.ends_s is not None and state.time_s is not None:
-            # Receipts can only be late, so the earliest end that any of them implies is the truest.
-            state.ends_s = min(state.ends_s, now_s + state.time_s - runner_s)
-        state.heard_s, state.runner_s = now_s, runner_s
-        bundle.touch()
-
-    def started(self, bundle: Bundle, serial: int, now_s: float) -> None:
-        grant = bundle.grants.get(serial)
-        if grant is not None and grant.started_s is None:
-            grant.started_s = bundle.state.started_s = now_s
-            bundle.state.is_stalled = False
-            bundle.queued_core_s -= grant.cores * grant.expected_s
-            bundle.running += 1
-            bundle.touch_grant(serial)
-            self.campaigns[grant.campaign].running += 1
-
-    def printed(self, bundle: Bundle, serial: int, where: dict[str, Any]) -> None:
-        if serial in bundle.grants:
-            bundle.grants[serial].printed = where
-            bundle.touch_grant(serial)
-
-    def room_changed(self, bundle: Bundle, cores: int, why: str) -> None:
-        bundle.state.room_cores, bundle.state.room_why, bundle.state.is_stalled = cores, why, False
-
-    def released(self, bundle: Bundle, serials: Iterable[int]) -> None:
-        """Grants that never started come back, in their old order."""
-        for serial in sorted(serials, reverse=True):
-            if serial in bundle.grants:
-                grant, campaign = self._take_back(bundle, serial)
-                bundle.state.tasks_granted -= 1
-                campaign.ready.put_back(grant.task, grant.hint)
-                campaign.touch()
-
-    def ended(self, bundle: Bundle, serial: int, ending: Ending, now_s: float) -> Grant | None:
-        """The grant that this ends, or None if it has ended before: the first recorded result wins."""
-        if serial not in bundle.grants:
-            return None
-        grant, campaign = self._take_back(bundle, serial)
-        state, cluster, outcome = bundle.state, self.clusters[bundle.state.cluster], ending.outcome
-        state.is_stalled = False
-        core_s = grant.cores * ending.run_s
-        state.core_s[campaign.id] = state.core_s.get(campaign.id, 0.0) + core_s
-        is_complete = outcome in (Outcome.DONE, Outcome.FAILED, Outcome.TIMEOUT)
-        campaign.spend(core_s, 0.0 if is_complete else grant.cores * max(0.0, ending.run_s - ending.saved_s))
-        if not is_complete and (ending.checkpoint or ending.saved_s):
-            campaign.keep_checkpoint(grant, ending)
-        if outcome is Outcome.DONE or outcome is Outcome.SKIPPED:
-            campaign.succeed(grant, ending)
-            cluster.state.tasks_done += 1
-            if outcome is Outcome.DONE:
-                health.note_success(campaign, bundle.place)
-        elif outcome is Outcome.STOPPED:
-            campaign.ready.put_back(grant.task, grant.hint)
-        elif outcome is Outcome.MEMORY:
-            campaign.ran_out_of_memory(grant, ending, self._most_memory_bytes(campaign))
-        elif outcome is Outcome.FAILED or outcome is Outcome.TIMEOUT:
-            campaign.ready.setback(grant.task, grant.hint)
-            failure = Failure(grant.task, describe(outcome, ending.exit_code, ending.cause), ending.stderr_tail)
-            # A time limit is the task's own doing, and long tasks are started side by side.
-            is_doubtful = outcome is Outcome.FAILED and self._node_count(campaign) > 1
-            health.note_failure(campaign, bundle.place, failure, now_s, has_other_nodes=is_doubtful)
-        else:
-            cluster.state.tasks_preempted += outcome.is_preemption
-            campaign.cut_short(grant, ending, cluster.state.rules.max_time_s)
-        return grant
-
-    def left(self, bundle: Bundle) -> None:
-        """The runner's goodbye gives back, in writing, all that it did not start."""
-        bundle.state.has_left = True
-        self.released(bundle, [serial for serial, grant in bundle.grants.items() if grant.started_s is None])
-        bundle.touch()
-
-    def _take_back(self, bundle: Bundle, serial: int) -> tuple[Grant, Campaign]:
-        grant = bundle.grants.pop(serial)
-        campaign = self.campaigns[grant.campaign]
-        bundle.tally(grant, campaign, -1)
-        bundle.touch_grant(serial)
-        bundle.touch()
-        return grant, campaign
-
-    def _node_count(self, campaign: Campaign) -> int:
-        return sum(self.cluster(name).state.node_count for name in campaign.state.terms.clusters)
-
-    def _most_memory_bytes(self, campaign: Campaign) -> int | None:
-        return max(self.cluster(name).state.most_memory_bytes or 0 for name in campaign.state.terms.clusters) or None
-
-    def close(self, bundle: Bundle, now_s: float, job_log: str = "") -> list[tuple[Grant, Ending]]:
-        """Forget a bundle that is gone and settled, and return the attempts that died with it."""
-        state, cluster = bundle.state, self.clusters[bundle.state.cluster]
-        outcome = _OUTCOME_BY_FATE.get(state.fate or Fate.VANISHED, Outcome.LOST)
-        if outcome is Outcome.EVICTED and state.request.most_tasks == 1:
-            outcome = Outcome.MEMORY
-        lost = []
-        for serial, grant in list(bundle.grants.items()):
-            if grant.started_s is None:
-                continue
-            setback = self.campaigns[grant.campaign].ready.setback(grant.task, grant.hint)
-            setback.stale = [*setback.stale[-3:], bundle.tag]
-            # The scheduler killed the job for memory without naming the task. Alone, each shows what it is.
-            setback.is_alone = setback.is_alone or outcome is Outcome.EVICTED
-            is_stopped = serial <= state.stop.get(grant.campaign, 0)
-            ending = Ending(Outcome.STOPPED if is_stopped else outcome, max(0.0, state.heard_s - grant.started_s))
-            self.ended(bundle, serial, ending, now_s)
-            lost.append((grant, ending))
-        self.released(bundle, list(bundle.grants))
-        self._bill_idle_cores(cluster, state)
-        if not state.has_greeted and state.fate is Fate.EXITED and not state.is_draining:
-            self._note_stillborn(cluster, state.node, job_log, now_s)
-        bundle.note_changed_pages()
-        del self.bundles[bundle.tag], cluster.bundles[bundle.tag]
-        self.changes[bundle.key] = None
-        return lost
-
-    def _bill_idle_cores(self, cluster: Cluster, state: BundleState) -> None:
-        used_core_s = sum(state.core_s.values())
-        idle_core_s = state.request.cores * state.runner_s - used_core_s
-        if cluster.manner.is_billed and used_core_s > 0 and idle_core_s > 0:
-            for name in state.core_s.keys() & self.campaigns.keys():
-                self.campaigns[name].state.core_s += idle_core_s * state.core_s[name] / used_core_s
-                self.campaigns[name].touch()
-
-    def _note_stillborn(self, cluster: Cluster, node: str | None, job_log: str, now_s: float) -> None:
-        state = cluster.state
-        state.stillborn += 1
-        cause = f"a job{f' on {node}' if node else ''} ended before its runner started" + (job_log and f": {job_log}")
-        is_any_working = any(bundle.state.has_greeted for bundle in cluster.bundles.values())
-        if node is not None:
-            cluster.avoid(node, now_s)
-        if is_any_working:
-            state.stillborn = 0
-        elif now_s >= state.submit_after_s:
-            cluster.back_off(cause, now_s)
-        cluster.touch()
-        if state.stillborn >= _STILLBORN_BEFORE_PAUSE:
-            for campaign in self.active():
-                if campaign.state.terms.clusters == (cluster.name,):
-                    campaign.pause("fallow", f"no bundle starts on this cluster; {cause}")
-
     # Between cycles.
 
     def advance(self, now_s: float) -> None:
@@ -409,7 +247,7 @@ class Engine:
                 self.pause(campaign, "fallow", reason, stops_running=True)
         if state.streaks or state.avoided:
             busy = {bundle.place for bundle in self.bundles.values() if bundle.counts.get(campaign.id)}
-            health.review(campaign, busy, self._node_count(campaign), now_s)
+            health.review(campaign, busy, self.receipts.node_count(campaign), now_s)
         is_halted = self.stop_message is not None
         if campaign.granted and (is_halted or not campaign.is_active or state.streaks or state.avoided):
             for bundle in self.bundles.values():

@@ -201,7 +201,7 @@ class Granter:
             if not needs_s:
                 return None
             most_need_s = min(most_need_s, max(needs_s))
-        longest_need_s = min(cluster.longest_need_s or math.inf, terms.time_s or math.inf)
+        longest_need_s = cluster.longest_need_s(terms.time_s)
 
         def draft(hint: float, memory_bytes: int, least_s: float) -> Grant | None:
             """A grant for such a task, if it fits the bundle's time and memory."""

@@ -79,7 +79,7 @@ class Post:
                 tail = " / ".join(log_tail.text.strip().splitlines()[-2:])[-300:]
                 if bundle.grants or tail:
                     log.info("%s ended (%s) without a goodbye%s", bundle.tag, state.fate, tail and f": {tail}")
-            for grant, ending in self._engine.close(bundle, now_s, tail):
+            for grant, ending in self._engine.receipts.close(bundle, now_s, tail):
                 attempt = {**(grant.printed or {}), "outcome": ending.outcome.value, "run_s": round(ending.run_s, 3)}
                 attempt["started"] = round(time.time() - (now_s - (grant.started_s or now_s)), 3)
                 self._record(bundle, grant, attempt)
@@ -104,13 +104,13 @@ class Post:
         for receipt in receipts:
             runner_s = receipt.get("at_s", runner_s)
             self._apply(bundle, receipt, now_s)
-        self._engine.heard(bundle, runner_s, now_s)
+        self._engine.receipts.heard(bundle, runner_s, now_s)
         return True
 
     def _apply(self, bundle: Bundle, receipt: Record, now_s: float) -> None:
-        engine, kind = self._engine, receipt.pop("k")
+        receipts, kind = self._engine.receipts, receipt.pop("k")
         if kind == "start":
-            engine.started(bundle, receipt["serial"], now_s)
+            receipts.started(bundle, receipt["serial"], now_s)
         elif kind == "end":
             ending = Ending(
                 _OUTCOMES[receipt["outcome"]],
@@ -123,21 +123,21 @@ class Post:
                 receipt.get("checkpoint", ""),
                 receipt.get("saved_s", 0.0),
             )
-            if (grant := engine.ended(bundle, receipt.pop("serial"), ending, now_s)) is not None:
+            if (grant := receipts.ended(bundle, receipt.pop("serial"), ending, now_s)) is not None:
                 receipt.pop("at_s", None)
                 self._record(bundle, grant, receipt)
         elif kind == "release":
-            engine.released(bundle, receipt["serials"])
+            receipts.released(bundle, receipt["serials"])
         elif kind == "printed":
-            engine.printed(
+            receipts.printed(
                 bundle, receipt["serial"], {key: receipt[key] for key in ("stdout", "stderr") if key in receipt}
             )
         elif kind == "room":
-            engine.room_changed(bundle, receipt["cores"], receipt["why"])
+            receipts.room_changed(bundle, receipt["cores"], receipt["why"])
         elif kind == "hello":
-            engine.greeted(bundle, receipt["node"], receipt["left_s"], now_s)
+            receipts.greeted(bundle, receipt["node"], receipt["left_s"], now_s)
         elif kind == "bye":
-            engine.left(bundle)
+            receipts.left(bundle)
 
     def _record(self, bundle: Bundle, grant: Grant, attempt: Record) -> None:
         state = bundle.state

@@ -38,7 +38,7 @@ def rebuild(
         for bundle in list(engine.bundles.values()):
             if bundle.state.cluster in old.state.terms.all_clusters or bundle.counts.get(spec.id):
                 bundle.drain()
-                engine.close(bundle, now_s)
+                engine.receipts.close(bundle, now_s)
         engine.remove(old)
     campaign = bring_up_to_date(engine, spec, tasks, now_s)
     epochs = sorted(records.numbered(files.list_folder(folder), "results."))

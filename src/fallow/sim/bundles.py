@@ -156,7 +156,7 @@ class Bundles:
             tasks.wasted_core_s += tasks.cores * (run_s - saved_s)
             self.attempts.add(tasks, task, start_s, now_s, CHECKPOINTED if is_saved else KILLED)
             how = Outcome.CHECKPOINTED if is_saved and outcome is Outcome.PREEMPTED else outcome
-            self._engine.ended(runner.bundle, serial, Ending(how, run_s, saved_s=saved_s), now_s)
+            self._engine.receipts.ended(runner.bundle, serial, Ending(how, run_s, saved_s=saved_s), now_s)
         runner.running.clear()
         self._leave(runner)
 
@@ -167,14 +167,14 @@ class Bundles:
         self._forget(runner.bundle)
 
     def _forget(self, bundle: Bundle) -> None:
-        self._engine.close(bundle, self._simulation.now_s)
+        self._engine.receipts.close(bundle, self._simulation.now_s)
         self.has_changed = True
 
     # The runner.
 
     def _greet(self, runner: _Runner, limit_s: float) -> None:
         now_s = self._simulation.now_s
-        self._engine.greeted(runner.bundle, runner.node, limit_s - now_s if limit_s < inf else None, now_s)
+        self._engine.receipts.greeted(runner.bundle, runner.node, limit_s - now_s if limit_s < inf else None, now_s)
         self._feed(runner, now_s)
 
     def _greet_late(self, runner: _Runner, limit_s: float) -> None:
@@ -202,7 +202,7 @@ class Bundles:
             runner.last_serial = serial
             runner.free_cores -= grant.cores
             runner.running[serial] = tasks, grant.task, now_s
-            engine.started(bundle, serial, now_s)
+            engine.receipts.started(bundle, serial, now_s)
             self._simulation.at(now_s + tasks.left_s(grant.task) / runner.speed, partial(self._finish, runner, serial))
         if not runner.running and (state.is_draining or not bundle.grants):
             self._leave(runner)
@@ -234,7 +234,7 @@ class Bundles:
         tasks.useful_core_s += tasks.cores * (now_s - start_s)
         runner.free_cores += tasks.cores
         self.attempts.add(tasks, task, start_s, now_s, DONE)
-        self._engine.ended(runner.bundle, serial, Ending(Outcome.DONE, now_s - start_s), now_s)
+        self._engine.receipts.ended(runner.bundle, serial, Ending(Outcome.DONE, now_s - start_s), now_s)
         self._feed(runner, now_s)
         if tasks.done == tasks.count:
             self.has_changed = True

@@ -52,8 +52,8 @@ class Bench:
         self.specs[name] = replace(spec, revision=spec.revision + 1, terms=replace(spec.terms, **terms))
         campaigns.write_spec(self.home.campaigns / name, self.specs[name])
 
-    def ask(self, action, name):
-        requests.send(self.home, Request(action, name, self.specs[name].id))
+    def ask(self, action, name, task=0):
+        requests.send(self.home, Request(action, name, self.specs[name].id, task))
 
     def new_driver(self, is_tick=False):
         self.epoch += 1

@@ -149,12 +149,12 @@ class Runner:
         self.worklist.receive(orders)
 
     def end(self, serial, outcome):
+        """A number in place of the outcome is an exit code."""
+        outcome, exit_code = ("failed", outcome) if isinstance(outcome, int) else (outcome, int(outcome != "done"))
         order, _, _ = self.running.pop(serial)
         self.worklist.end(order)
         run_s = self.world.ended(order, outcome)
-        self.post(
-            {"k": "end", "serial": serial, "outcome": outcome, "exit_code": int(outcome != "done"), "run_s": run_s}
-        )
+        self.post({"k": "end", "serial": serial, "outcome": outcome, "exit_code": exit_code, "run_s": run_s})
 
     def leave(self, outcome):
         for serial in list(self.running):

@@ -129,6 +129,12 @@ class Bundle:
             self.state.stop[campaign_id] = self.state.last_serial
             self.touch()
 
+    def kill(self, campaign_id: str, task: int) -> None:
+        for serial, grant in self.grants.items():
+            if (grant.campaign, grant.task) == (campaign_id, task) and grant.started_s is not None:
+                self.state.kill = (*filter(self.grants.__contains__, self.state.kill), serial)
+                self.touch()
+
     def drain(self) -> None:
         state = self.state
         if not state.is_draining:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 
 from fallow.engine.ready import ReadyTasks
+from fallow.engine.requeue import Requeued
 from fallow.engine.state import CampaignState, Changes, Failure, Grant, Lot, Setback
 from fallow.model.campaign import Outcome
 from fallow.model.status import FailureGroup
@@ -59,6 +60,7 @@ class Campaign:
         self.id = state.id
         self.key = f"campaign/{state.id}"
         self.ready = ReadyTasks(state, lots, setbacks, changes)
+        self.requeued = Requeued(self.ready)
         self._changes = changes
         # Sums over the bundles' grants.
         self.granted = 0
@@ -183,6 +185,9 @@ class Campaign:
             self._give_up(setback, Failure(grant.task, "its bundle died each time that it ran"))
         else:
             self.ready.put_back(grant.task, grant.hint)
+
+    def abandon(self, grant: Grant) -> None:
+        self._give_up(self.ready.setback(grant.task, grant.hint), Failure(grant.task, "killed by the user"))
 
     def restore(self, done: Collection[int], failures: Iterable[Failure]) -> None:
         """Mark tasks of a campaign that has just been made as having ended before."""

@@ -105,6 +105,11 @@ class Engine:
         self.pause(campaign, "user", stops_running=True)
         campaign.state.is_cancelled = bool(campaign.unfinished)
 
+    def kill(self, campaign: Campaign, task: int) -> None:
+        """Stop a running task, which then counts as failed."""
+        for bundle in self.bundles.values():
+            bundle.kill(campaign.id, task)
+
     def resume(self, campaign: Campaign, now_s: float, *, retries_failed: bool = False) -> None:
         state = campaign.state
         if retries_failed:
@@ -240,6 +245,7 @@ class Engine:
 
     def _review(self, campaign: Campaign, now_s: float) -> None:
         state = campaign.state
+        campaign.requeued.release(now_s)
         if campaign.is_active and state.terms.max_core_s is not None:
             spent_core_s = self.core_s_spent(campaign, now_s)
             if spent_core_s >= state.terms.max_core_s:

@@ -89,6 +89,10 @@ class Receipts:
             cluster.state.tasks_done += 1
             if outcome is Outcome.DONE:
                 health.note_success(campaign, bundle.place)
+        elif serial in state.kill:
+            campaign.abandon(grant)
+        elif outcome is Outcome.FAILED and ending.exit_code in (codes := campaign.state.terms.requeue_codes):
+            campaign.requeued.add(grant, ending.run_s, now_s, goes_last=ending.exit_code != codes[0])
         elif outcome is Outcome.STOPPED:
             campaign.ready.put_back(grant.task, grant.hint)
         elif outcome is Outcome.MEMORY:

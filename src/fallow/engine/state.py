@@ -1,7 +1,7 @@
 """The engine's whole memory, as plain records that are saved one by one when they change.
 
-Every unfinished task is in exactly one place: past `next_fresh`, in a ready lot, a ready setback, held in a streak,
-or granted to one bundle. A failed task is in a failed lot. A done task is nowhere.
+Every unfinished task is in exactly one place: past `next_fresh`, in a ready lot, a ready or requeued setback, held in
+a streak, or granted to one bundle. A failed task is in a failed lot. A done task is nowhere.
 """
 
 from typing import Any
@@ -91,6 +91,9 @@ class Setback(Struct, tag="setback"):
     stale: list[str] = []
     checkpoint: str = ""  # where the latest valid checkpoint lies
     saved_s: float = 0.0  # the run time that it holds, over all attempts
+    requeues: int = 0
+    due_s: float | None = None  # set while it is requeued
+    goes_last: bool = False
 
 
 class Grant(Struct, array_like=True, omit_defaults=True):
@@ -148,6 +151,7 @@ class BundleState(Struct, tag="bundle", kw_only=True):
     gaps_s: dict[str, float] = {}
     recall: dict[str, int] = {}
     stop: dict[str, int] = {}
+    kill: tuple[int, ...] = ()  # single serial numbers, whose tasks the user has given up
     is_draining: bool = False
     must_cancel: bool = False
 

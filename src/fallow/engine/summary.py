@@ -94,6 +94,8 @@ def _why(engine: Engine, campaign: Campaign) -> str:
     if engine.most_running is not None and sum(it.running for it in engine.campaigns.values()) >= engine.most_running:
         return f"the site allows {counted(engine.most_running, 'running task')}"
     if not campaign.ready.count and campaign.granted == campaign.running:
+        if campaign.requeued:
+            return "tasks asked to be run again, and pause first"
         return "failed tasks are held until it is clear whether their node is at fault"
     reasons = [(name, _why_on(engine, campaign, engine.cluster(name))) for name in terms.clusters]
     if len(reasons) == 1:

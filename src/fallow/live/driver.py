@@ -137,6 +137,8 @@ class Driver:
             self.engine.resume(campaign, now_s, retries_failed=request.action == "retry")
         elif request.action == "cancel":
             self.engine.cancel(campaign)
+        elif request.action == "kill":
+            self.engine.kill(campaign, request.task)
         else:
             by = "interrupt" if request.action == "interrupt" else "user"
             self.engine.pause(campaign, by, stops_running=request.action != "pause")

@@ -198,7 +198,7 @@ class Post:
             yield records.header("orders", bell=self._driver_bell)
         steer = {key: dict(getattr(state, key)) for key in ("limits", "gaps_s", "recall", "stop")}
         # Before the grants, so that none of them starts under older limits.
-        if (record := {"k": "steer", **steer, "drain": state.is_draining}) != sent.steer:
+        if (record := {"k": "steer", **steer, "kill": state.kill, "drain": state.is_draining}) != sent.steer:
             sent.steer = record
             yield record
         if sent.serial == state.last_serial:

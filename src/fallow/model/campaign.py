@@ -42,6 +42,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     time_s: float | None = None
     expect_s: float | None = None  # a first guess of a task's length, until some have ended
     retries: int = 0
+    requeue_codes: tuple[int, ...] = ()  # exit codes that ask for another run: at once, and after all other tasks
     slots: int | None = None
     priority: int = 0
     weight: float = 1.0

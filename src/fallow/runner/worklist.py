@@ -72,7 +72,7 @@ class Worklist:
 
     def must_stop(self, order: Order) -> bool:
         through: int = self._steer["stop"].get(order.campaign["id"], 0)
-        return order.serial <= through
+        return order.serial <= through or order.serial in self._steer.get("kill", ())
 
     def next_order(self, now_s: float, left_s: Optional[float]) -> Optional[Order]:
         """The oldest order that its campaign's pace allows, if it fits.

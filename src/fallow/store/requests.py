@@ -12,9 +12,10 @@ from fallow.store.home import Home
 
 
 class Request(Struct, frozen=True):
-    action: Literal["resume", "retry", "pause", "stop", "interrupt", "cancel"]
+    action: Literal["resume", "retry", "pause", "stop", "interrupt", "cancel", "kill"]
     name: str
     campaign_id: str
+    task: int = 0  # the one to kill
 
 
 def send(home: Home, request: Request) -> str:

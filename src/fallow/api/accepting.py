@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from fallow.api import drafting
 from fallow.api.drafting import Given, Warn
-from fallow.api.options import SOURCES
 from fallow.formats.parameters import Parameters
+from fallow.formats.task_sources import SOURCES, open_parameters
 from fallow.model.campaign import CampaignSpec, TaskPart, cluster_name
 from fallow.model.errors import InputError
 from fallow.model.settings import Site
@@ -30,7 +30,7 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
     if name is not None and campaigns.check_name(name) in campaigns.names(home):
         return revise(home, name, given, site, warn)
     terms = drafting.draft_terms(home, given, None, site)
-    parameters = require(drafting.open_parameters(given, drafting.columns_in_use(given)))
+    parameters = require(open_parameters(given, drafting.columns_in_use(given)))
     recipe = drafting.draft_recipe(given, parameters.columns)
     maker = drafting.maker_for(recipe, warn)
     drafting.check_fit(home, terms, site, warn)
@@ -127,7 +127,7 @@ def revise(
         driver=_driver_mode(home, given, terms.clusters, site, before.driver),
     )
     fixed = {option: value for option, field in _FIXED.items() if (value := getattr(recipe, field))}
-    parameters = parameters or drafting.open_parameters(given, drafting.columns_in_use(fixed))
+    parameters = parameters or open_parameters(given, drafting.columns_in_use(fixed))
     if parameters is not None and (part := _added_part(folder, spec, parameters)) is not None:
         spec = replace(spec, parts=(*spec.parts, part))
     if spec == before:

@@ -13,6 +13,7 @@ from fallow.clusters.base import Launch
 from fallow.clusters.exchange import LocalExchange, Remove
 from fallow.clusters.kinds import open_scheduler
 from fallow.formats.site import read_site, site_file
+from fallow.formats.task_sources import open_parameters
 from fallow.live.manner import manner_of, runner_settings
 from fallow.model.campaign import CampaignSpec, cluster_name
 from fallow.model.errors import InputError, unknown_name
@@ -110,7 +111,7 @@ def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview
         before = _spec(home, given["name"])
         accepting.refuse_other_work(before, given)
     terms = drafting.draft_terms(home, given, None if before is None else before.terms, site)
-    parameters = accepting.require(drafting.open_parameters(given, drafting.columns_in_use(given)))
+    parameters = accepting.require(open_parameters(given, drafting.columns_in_use(given)))
     maker = drafting.maker_for(drafting.draft_recipe(given, parameters.columns), log.warning)
     views = drafting.check_fit(home, terms, site, log.warning)
     rows = drafting.with_hints(drafting.checked_rows(parameters, maker), maker, parameters.path)

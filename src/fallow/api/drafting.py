@@ -8,11 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fallow.api.options import SOURCES
 from fallow.clusters.kinds import open_scheduler, scheduler_of_login_node
 from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
-from fallow.formats.tables import from_table
+from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values
 from fallow.formats.text import numbered_lines
 from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, local_on
 from fallow.model.cluster import ClusterUnavailable, ClusterView
@@ -30,8 +29,6 @@ from fallow.store.home import Home, host_name
 Given = dict[str, Any]
 Warn = Callable[[str], None]
 
-# Linux passes no argument or variable longer than 128 KiB to a program.
-MAX_VALUE_BYTES = 130_000
 _LEAST_MEMORY_BYTES = 1_000_000
 _TERM_BY_OPTION = {
     **{name: name for name in ("cores", "gpus", "retries", "slots", "priority", "weight")},
@@ -120,26 +117,6 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, Clu
 def _size(cores: int, memory_bytes: int | None, gpus: int) -> str:
     parts = [counted(cores, "core"), memory_bytes and format_size(memory_bytes), gpus and counted(gpus, "GPU")]
     return " and ".join(str(part) for part in parts if part)
-
-
-def open_parameters(given: Given, columns_in_use: list[str]) -> Parameters | None:
-    """None if no tasks were given."""
-    chosen = [source for source in SOURCES if source in given]
-    if len(chosen) > 1:
-        raise InputError(f"--{chosen[0]} and --{chosen[1]} both give the tasks", "give one; --product combines lists")
-    encoding = given.get("encoding")
-    if "table" in given:
-        return from_table(given["table"], columns_in_use, encoding, given.get("decimal_comma"))
-    if "params" in given:
-        return sources.from_lines(given["params"], encoding)
-    if "range" in given:
-        return sources.from_range(given["range"])
-    if not chosen:
-        return None
-    named = (
-        sources.from_product(given["product"], encoding) if "product" in given else sources.from_values(given["values"])
-    )
-    return sources.with_whole_column(named) if WHOLE in columns_in_use else named
 
 
 def columns_in_use(given: Given) -> list[str]:
@@ -238,13 +215,7 @@ def checked_rows(parameters: Parameters, maker: TaskMaker) -> Iterator[tuple[int
         try:
             if task > MAX_TASKS:
                 raise sources.too_many()
-            for cell in row:
-                if "\0" in cell or (len(cell) > MAX_VALUE_BYTES // 4 and len(to_bytes(cell)) > MAX_VALUE_BYTES):
-                    cause = f"task {task} has a value with a NUL byte, or of over {MAX_VALUE_BYTES:,} bytes"
-                    raise InputError(cause, "put the data in a file, and pass the file's name")
-            for number in numbers:
-                if not re.fullmatch(r"[-+]?\d+", number.of(row), re.ASCII):
-                    raise InputError(f"{number.of(row)!r} stands in $((...)) and is no whole number", "use it outside")
+            check_values(task, row, numbers)
             for file in maker.files(row) if maker.file_templates else ():
                 if not os.path.basename(file.rstrip("/")).strip("."):
                     raise InputError(f"the output {file!r} of task {task} has no name", "check its placeholders")

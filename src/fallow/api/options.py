@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fallow.formats.task_sources import SOURCE_CHECKS, SOURCES, as_path, from_folder
 from fallow.model.errors import InputError
 from fallow.model.plugins import anchored
 from fallow.model.settings import (
@@ -90,15 +91,9 @@ class CampaignOptions:
             except InputError as error:
                 raise file.placed(InputError(f"{key}: {error.cause}", error.remedy), key) from None
             given[spellings[key]] = value
-        for name in given.keys() & {"params", "table", "folder"}:
-            given[name] = os.path.join(folder, os.path.expanduser(given[name]))
+        given = from_folder(folder, given)
         if "controller" in given:
             given["controller"] = anchored(given["controller"], Path(folder))
-        if "product" in given:
-            given["product"] = {
-                name: f"@{os.path.join(folder, axis[1:])}" if isinstance(axis, str) and axis.startswith("@") else axis
-                for name, axis in given["product"].items()
-            }
         overrides = {name: value for name, value in overrides.items() if value is not None}
         if overrides.keys() & set(SOURCES):
             given = {name: value for name, value in given.items() if name not in SOURCES}
@@ -116,10 +111,6 @@ class CampaignOptions:
         return checked
 
 
-def _as_path(value: object) -> str:
-    return as_text(os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-
 def _as_environment(value: object) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise InputError("this is not a table of variables", 'write it like { NAME = "value" }')
@@ -127,12 +118,6 @@ def _as_environment(value: object) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
             raise InputError(f"{name!r} cannot name a variable", "use letters, digits and underscores")
     return {name: as_text(str(it) if isinstance(it, int | float) else it) for name, it in value.items()}
-
-
-def _as_lists(value: object) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping) or not value:
-        raise InputError("this is not a table of lists", "write it like { alpha = [0.1, 0.5] }")
-    return value
 
 
 def _as_parameters(value: object) -> dict[str, object]:
@@ -147,17 +132,11 @@ def _as_signal(value: object) -> int:
     return int(signal.Signals["SIG" + one_of("signal", *choices)(str(value).upper().removeprefix("SIG"))])
 
 
-def _as_values(value: object) -> Iterable[object]:
-    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
-        raise InputError("this is not a list", 'write it like ["a", "b"]')
-    return value
-
-
-SOURCES = ("params", "table", "range", "product", "values")
 _NAMES = [field.name for field in dataclasses.fields(CampaignOptions)]
 _CHECKS: dict[str, Parser] = {
     **dict.fromkeys(_NAMES, as_text),
-    **dict.fromkeys(("params", "table", "folder"), _as_path),
+    **SOURCE_CHECKS,
+    "folder": as_path,
     **dict.fromkeys(("output", "cluster"), as_texts),
     **dict.fromkeys(("refresh_env", "skip_existing"), as_switch),
     **dict.fromkeys(("memory", "max_memory", "max_output"), as_size_bytes),
@@ -168,9 +147,6 @@ _CHECKS: dict[str, Parser] = {
     "priority": whole_number(-100, 100),
     "checkpoint": _as_signal,
     "controller_parameters": _as_parameters,
-    "product": _as_lists,
-    "values": _as_values,
     "env": _as_environment,
-    "decimal_comma": one_of("choice", "convert", "keep"),
     "driver": one_of("driver", *DRIVER_MODES),
 }

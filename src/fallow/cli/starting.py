@@ -95,7 +95,8 @@ def submit(
 
 def _options(words: list[str] | None, file: str | None, flags: dict[str, Any]) -> "CampaignOptions":
     from fallow.api import watching
-    from fallow.api.options import SOURCES, CampaignOptions
+    from fallow.api.options import CampaignOptions
+    from fallow.formats.task_sources import SOURCES
 
     if words and len(words) > 1:
         raise InputError("the command came as several words", f"put it in quotes: {shlex.quote(' '.join(words))}")

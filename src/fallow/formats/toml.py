@@ -34,6 +34,9 @@ class TomlFile:
                 if number >= (line or 1) and not text.lstrip().startswith("#")
             ]
             found = [number for number, text in rest if header.match(text)]
+            if isinstance(following, int) and following:
+                # The sub-tables of an array's entries are not entries.
+                found = [number for number in found if self.lines[number - 1].lstrip().startswith("[[")]
             found = found or [number for number, text in rest if assignment.search(text)]
             if not found:
                 break

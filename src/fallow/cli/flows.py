@@ -1,0 +1,11 @@
+"""`fallow flow`: the group of commands for workflows."""
+
+import typer
+
+from fallow.cli import flow_showing
+
+app = typer.Typer()
+flow = typer.Typer(no_args_is_help=True, help="Show, simulate and run workflows: graphs of tasks.")
+app.add_typer(flow, name="flow")
+
+flow.command("show")(flow_showing.show_flow)

@@ -1,0 +1,1 @@
+"""Workflow policies: which task runs on which node, and how many nodes to hold."""

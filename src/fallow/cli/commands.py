@@ -19,6 +19,7 @@ _COMMAND_MODULES = (
     "reporting",
     "estimating",
     "identifying",
+    "flows",
 )
 
 

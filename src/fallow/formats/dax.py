@@ -29,7 +29,9 @@ def read_dax(text: str, path: str, default_name: str) -> Workflow:
     known = {job.name for job in reader.jobs}
     for name, line in reader.references.items():
         if name not in known:
-            raise InputError(f"a dependency names the unknown job {name!r}", "add it, or remove the dependency", path=path, line=line)
+            raise InputError(
+                f"a dependency names the unknown job {name!r}", "add it, or remove the dependency", path=path, line=line
+            )
     tasks = [
         FlowTask(
             job.name,

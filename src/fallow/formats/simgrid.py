@@ -1,9 +1,10 @@
 """SimGrid platform files, as far as they say which hosts compute."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from xml.parsers import expat
 
+from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError
 from fallow.model.platform import MAX_NODES, Node, Platform
 
@@ -19,31 +20,16 @@ class _Hosts:
 def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
     """The compute hosts in Batsim's order, and notes on what is left aside. Batsim gives a job whole hosts."""
     groups: list[_Hosts] = []
-    open_tags: list[str] = []
-    parser = expat.ParserCreate()
+    host_count = [0]
 
-    def start(tag: str, attributes: dict[str, str]) -> None:
+    def visit(tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
         if tag in _HOST_TAGS:
             groups.append(_Hosts(_host_names(tag, attributes, MAX_NODES - host_count[0])))
             host_count[0] += len(groups[-1].names)
-        elif tag == "prop" and open_tags and open_tags[-1] in _HOST_TAGS:
+        elif tag == "prop" and around and around[-1] in _HOST_TAGS:
             groups[-1].properties[attributes.get("id", "")] = attributes.get("value", "")
-        open_tags.append(tag)
 
-    def refuse_entity(*_: object) -> None:
-        raise InputError("the file declares an XML entity", "write its value out in full")
-
-    host_count = [0]
-    parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: open_tags.pop()
-    parser.EntityDeclHandler = refuse_entity
-    try:
-        parser.Parse(text.lstrip().rstrip("\x1a").encode(errors="replace").decode(), True)
-    except expat.ExpatError as error:
-        cause = f"not valid XML: {expat.ErrorString(error.code)}"
-        raise InputError(cause, "mend it there", path=name, line=error.lineno) from None
-    except InputError as error:
-        raise error.at(name, parser.CurrentLineNumber) from None
+    walk_xml(text, name, visit)
     computing = [group for group in groups if group.properties.get("role") not in ("master", "storage")]
     hosts = sorted(host for group in computing for host in group.names if host != "master_host")
     if not hosts:

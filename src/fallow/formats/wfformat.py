@@ -94,7 +94,9 @@ class _Reader:
 
     def _parents(self, names: list[str], entries: list[dict[str, Any]]) -> list[tuple[str, ...]]:
         """An edge counts whichever of its ends declares it, and may name the other by its id or its name."""
-        aliases = {str(e[key]): name for name, e in zip(names, entries, strict=True) for key in ("id", "name") if key in e}
+        aliases = {
+            str(e[key]): name for name, e in zip(names, entries, strict=True) for key in ("id", "name") if key in e
+        }
         aliases.update(zip(names, names, strict=True))
         from_parents: dict[str, list[str]] = {}
         for name, entry in zip(names, entries, strict=True):

@@ -6,7 +6,12 @@ from xml.parsers import expat
 from fallow.model.errors import InputError
 
 
-def walk_xml(text: str, path: str, visit: Callable[[str, dict[str, str], Sequence[str], int], None], take_text: Callable[[str], None] | None = None) -> None:
+def walk_xml(
+    text: str,
+    path: str,
+    visit: Callable[[str, dict[str, str], Sequence[str], int], None],
+    take_text: Callable[[str], None] | None = None,
+) -> None:
     """Call `visit` with each element's tag, its attributes, the tags around it (outermost first) and its line."""
     open_tags: list[str] = []
     parser = expat.ParserCreate()

@@ -155,7 +155,9 @@ def _written_files(
     return files, writes, versions
 
 
-def _versions_read(reader: int, versions: list[int], files: list[FlowFile], parents: list[dict[int, None]]) -> list[int]:
+def _versions_read(
+    reader: int, versions: list[int], files: list[FlowFile], parents: list[dict[int, None]]
+) -> list[int]:
     """Those written by the reader's nearest ancestors, or else the only one, unless that is written after it."""
     if len(versions) == 1 and files[versions[0]].producer in parents[reader]:
         return versions

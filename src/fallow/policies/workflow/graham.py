@@ -19,7 +19,7 @@ PRIORITIES: dict[str, Callable[[FlowState, int], float]] = {
 
 
 class ListScheduler:
-    """Never leaves cores free that a ready task could use. Among nodes with room, it prefers the one with the inputs."""
+    """Leaves no core free that a ready task could use. Among nodes with room, it prefers the one with the inputs."""
 
     def __init__(self, priority: str = "order") -> None:
         if priority not in PRIORITIES:

@@ -20,6 +20,7 @@ LOGS = {
     "SDSC": "SDSC-SP2-1998-4.2-cln.swf.gz",
     "HPC2N": "HPC2N-2002-2.2-cln.swf.gz",
     "NASA": "NASA-iPSC-1993-3.1-cln.swf.gz",
+    "Lublin": "lublin_256.swf.gz",
 }
 CONTROLLERS = "tap,cigri,queue-pi,usage-pi,feedforward,mpc,fill,auto"
 MIXED = {"tasks": 6000, "duration": "lognormal(3m, 2)", "shortest": "2s", "longest": "6h"}

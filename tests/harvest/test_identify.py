@@ -136,3 +136,15 @@ def test_gains_from_a_simulated_staircase_hold_the_simulated_cluster(tmp_path):
         late = [row.output for time_s, row in simulate(scenario).harvest.cycles if time_s >= 600]
         assert np.mean(late) == pytest.approx(60, abs=1) and np.std(late) < 6
     assert list(document["parameters"]) == ["usage-pi", "feedforward"]
+
+
+def test_the_default_gains_for_long_tasks_do_not_ring(tmp_path):
+    parameters = json.loads(command("--task", "10m", "--out", tmp_path, "--json"))["parameters"]["usage-pi"]
+    scenario = {
+        "platform": {"nodes": 100},
+        "workload": {"length": "3h"},
+        "harvest": {"controller": "usage-pi", "start_delay": "2s", "reference": 60, **parameters},
+        "campaign": [{"tasks": "endless", "duration": "10m", "spread": 0.2}],
+    }
+    late = [row.output for time_s, row in simulate(scenario).harvest.cycles if time_s >= 3600]
+    assert np.mean(late) == pytest.approx(60, abs=1) and np.std(late) < 4

@@ -31,6 +31,10 @@ class InputError(FallowError):
         return place + self.cause + (f"; {self.remedy}" if self.remedy else "")
 
 
+class UnknownName(InputError):
+    """There is no such campaign, task, cluster or other named thing."""
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `name` is most likely a slip for, whatever its letter case."""
     import difflib
@@ -49,4 +53,4 @@ def unknown_name(what: str, name: str, known: Iterable[str], otherwise: str = ""
         remedy = "choose from " + ", ".join(names[:40]) + (f", or {otherwise}" if otherwise else "")
     else:
         remedy = otherwise
-    return InputError(f"unknown {what} {name!r}", remedy)
+    return UnknownName(f"unknown {what} {name!r}", remedy)

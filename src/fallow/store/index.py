@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ _UPSERT = """
 INSERT INTO tasks VALUES (?, ?, ?)
 ON CONFLICT (task) DO UPDATE SET attempts = attempts + excluded.attempts, offset = excluded.offset
 """
-_PAGE_ROWS = 2000
 
 
 class Indexed(NamedTuple):
@@ -28,8 +27,10 @@ class Indexed(NamedTuple):
 
 
 class ResultsIndex:
-    def __init__(self, folder: Path, reader: ResultsReader, generation: str) -> None:
-        self.damaged_bytes = 0
+    def __init__(self, folder: Path, reader: ResultsReader, generation: str, most_bytes: int | None = None) -> None:
+        """Takes in the results that are new to it, or only about `most_bytes` of them."""
+        self.length = self.damaged_bytes = 0  # of the results that it covers
+        self._most_bytes = most_bytes
         path = folder / f"index.{host_name()}"
         try:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -51,29 +52,33 @@ class ResultsIndex:
                 if progress is None or progress[0] != generation:
                     database.execute("DELETE FROM tasks")
                     progress = generation, 0, 0
-                _, length, self.damaged_bytes = progress
-                if length > reader.length:
+                _, self.length, self.damaged_bytes = progress
+                if self.length > reader.length:
                     raise sqlite3.OperationalError("another process has indexed more than this reader has")
-                if length == reader.length:
+                if self.length == reader.length:
                     return
                 reader.damaged_bytes = 0
-                new = reader.records_from(length)
-                database.executemany(_UPSERT, ((it["task"], it["outcome"] != "skipped", at) for at, it in new))
+                database.executemany(_UPSERT, self._new_rows(reader))
                 self.damaged_bytes += reader.damaged_bytes
                 database.execute("DELETE FROM progress")
-                database.execute(
-                    "INSERT INTO progress VALUES (?, ?, ?)", (generation, reader.length, self.damaged_bytes)
-                )
+                database.execute("INSERT INTO progress VALUES (?, ?, ?)", (generation, self.length, self.damaged_bytes))
         except BaseException:
             database.close()
             raise
 
-    def between(self, first: int, last: int) -> Iterator[Indexed]:
-        """In pages, so that a slow consumer holds no lock."""
-        query = f"SELECT * FROM tasks WHERE task BETWEEN ? AND ? ORDER BY task LIMIT {_PAGE_ROWS}"
-        while page := self._database.execute(query, (first, last)).fetchall():
-            yield from map(Indexed._make, page)
-            first = page[-1][0] + 1
+    def _new_rows(self, reader: ResultsReader) -> Iterator[tuple[int, bool, int]]:
+        start, self.length = self.length, reader.length
+        stop = reader.length if self._most_bytes is None else start + self._most_bytes
+        for offset, record in reader.records_from(start):
+            if offset > stop:
+                self.length = offset
+                return
+            yield record["task"], record["outcome"] != "skipped", offset
+
+    def of(self, tasks: Sequence[int]) -> dict[int, Indexed]:
+        """Those of a few hundred tasks that have had an attempt."""
+        query = f"SELECT * FROM tasks WHERE task IN ({','.join('?' * len(tasks))})"
+        return {row[0]: Indexed._make(row) for row in self._database.execute(query, tasks)}
 
     def close(self) -> None:
         self._database.close()

@@ -3,9 +3,12 @@
 A step is one checksummed line, so it is saved whole or not at all. Loading replays no logic: the last value wins.
 """
 
+import contextlib
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -45,11 +48,17 @@ _decode_step = msgspec.json.Decoder(dict[str, Entry | None]).decode
 class Loaded:
     entries: dict[str, Entry] = field(default_factory=dict)
     damage: str = ""  # set if more is wrong than an unfinished last line
+    # Where the reading stopped: the file, and the offset and checksum of the last line that was used.
+    last_line: tuple[Path, int, bytes] | None = None
 
 
 def results_of(entries: Mapping[str, Entry], campaign_id: str) -> ResultsState:
     found = entries.get(f"results/{campaign_id}")
     return found if isinstance(found, ResultsState) else ResultsState()
+
+
+def _path(home: Home, epoch: int, number: int) -> Path:
+    return home.driver / f"journal.{epoch}.{number}"
 
 
 def _journals(home: Home) -> list[tuple[int, int]]:
@@ -70,7 +79,7 @@ def load(home: Home) -> Loaded:
 def _load(home: Home) -> Loaded:
     loaded = Loaded()
     for epoch, number in reversed(_journals(home)):
-        path = home.driver / f"journal.{epoch}.{number}"
+        path = _path(home, epoch, number)
         lines = path.read_bytes().split(b"\n")[:-1]
         if lines:
             files.check_format(records.decode(lines[0]) or {}, path)
@@ -81,8 +90,44 @@ def _load(home: Home) -> Loaded:
         for step in filter(None, steps[:sound]):
             _apply(loaded.entries, _decode_step(step))
         if sound:
+            loaded.last_line = path, sum(map(len, lines[:sound])) + sound, lines[sound][:8]
             break
     return loaded
+
+
+_followed = Loaded()
+_following = threading.Lock()
+
+
+def latest(home: Home) -> dict[str, Entry]:
+    """Like `load`, but a process that looks again reads only what is new. The records are shared: change none."""
+    global _followed
+    with _following:
+        if not _read_on(home, _followed):
+            _followed = load(home)
+        return dict(_followed.entries)
+
+
+def _read_on(home: Home, loaded: Loaded) -> bool:
+    """False if the journal is no longer the file that was read."""
+    if loaded.last_line is None:
+        return False
+    path, offset, checksum = loaded.last_line
+    if [path] != [_path(home, *newest) for newest in _journals(home)[-1:]]:
+        return False
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        if not file.readline().startswith(checksum):
+            return False
+        offset = file.tell()
+        for line in file:
+            if not line.endswith(b"\n") or (step := records.unframe(line[:-1])) is None:
+                break
+            _apply(loaded.entries, _decode_step(step))
+            loaded.last_line = path, offset, line[:8]
+            offset += len(line)
+        return True
+    return False
 
 
 def _apply(entries: dict[str, Entry], changes: Mapping[str, Entry | None]) -> None:
@@ -110,14 +155,14 @@ class Journal:
         line = records.frame(msgspec.json.encode(changes))
         offset, self._length = self._length, 0
         # Should this fail, part of the line may be on disk. It is left as the file's end, and a new file follows.
-        files.write_at(self._home.driver / f"journal.{self._epoch}.{self._number}", line, offset, flags=0)
+        files.write_at(_path(self._home, self._epoch, self._number), line, offset, flags=0)
         self._length = offset + len(line)
 
     def _write_snapshot(self) -> None:
         self._number += 1
         data = records.encode(records.header("journal")) + records.frame(msgspec.json.encode(self._entries))
         self._length = 0
-        path = self._home.driver / f"journal.{self._epoch}.{self._number}"
+        path = _path(self._home, self._epoch, self._number)
         try:
             files.write_at(path, data)
         except OSError:
@@ -126,4 +171,4 @@ class Journal:
         self._length = self._snapshot_length = len(data)
         for epoch, number in _journals(self._home):
             if (epoch, number) < (self._epoch, self._number):
-                (self._home.driver / f"journal.{epoch}.{number}").unlink(missing_ok=True)
+                _path(self._home, epoch, number).unlink(missing_ok=True)

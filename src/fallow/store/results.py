@@ -97,7 +97,7 @@ def open_results(home: Home, folder: Path, campaign_id: str) -> tuple[dict[str, 
     """The saved state, and the campaign's results as of that state."""
     # A new driver may merge a segment between the two.
     for tries_left in reversed(range(6)):
-        entries = journal.load(home).entries
+        entries = journal.latest(home)
         try:
             return entries, ResultsReader(folder, journal.results_of(entries, campaign_id).segments)
         except FileNotFoundError:

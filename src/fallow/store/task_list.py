@@ -64,6 +64,21 @@ class TaskList:
     def rows(self) -> Iterator[Row]:
         return (row for part in range(len(self._parts)) for block in self._blocks(part) for row in block["rows"])
 
+    def spans_with(self, fragments: Sequence[bytes], first: int = 1) -> Iterator[range]:
+        """The blocks from task `first` on whose stored text, in lower case, holds all fragments. Decodes no row."""
+        for part, stored in enumerate(self._parts):
+            start, stop = self._firsts[part : part + 2]
+            if first >= stop:
+                continue
+            skipped = max(0, first - start) // _BLOCK_ROWS
+            self._block(part, skipped)
+            with (self._folder / stored.file).open("rb") as file:
+                file.seek(self._offsets[part][skipped])
+                for task, line in zip(range(start + skipped * _BLOCK_ROWS, stop, _BLOCK_ROWS), file, strict=False):
+                    text = line.lower()
+                    if all(fragment in text for fragment in fragments):
+                        yield range(max(task, first), min(task + _BLOCK_ROWS, stop))
+
     def hints(self, part: int) -> list[float] | None:
         if "hints" not in self._block(part, 0):
             return None

@@ -8,9 +8,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fallow.api.campaigns import Preview, cancel, pause, preview, remove, resume, retry, run, submit, wait
+    from fallow.api.campaigns import (
+        Preview,
+        cancel,
+        pause,
+        preview,
+        remove,
+        resume,
+        retry,
+        run,
+        set_priority,
+        submit,
+        wait,
+    )
     from fallow.api.clusters import add_cluster, check_cluster, list_clusters, remove_cluster, set_cluster
     from fallow.api.driving import start_driver, tick
+    from fallow.api.events import Event, close_events, events
     from fallow.api.history import AttemptRecord, attempts, cycles
     from fallow.api.options import CampaignOptions
     from fallow.api.results import output, results, tasks
@@ -22,9 +35,22 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `fallow status` loads only what it needs.
 _NAMES_BY_MODULE = {
-    "api.campaigns": ("Preview", "cancel", "pause", "preview", "remove", "resume", "retry", "run", "submit", "wait"),
+    "api.campaigns": (
+        "Preview",
+        "cancel",
+        "pause",
+        "preview",
+        "remove",
+        "resume",
+        "retry",
+        "run",
+        "set_priority",
+        "submit",
+        "wait",
+    ),
     "api.clusters": ("add_cluster", "check_cluster", "list_clusters", "remove_cluster", "set_cluster"),
     "api.driving": ("start_driver", "tick"),
+    "api.events": ("Event", "close_events", "events"),
     "api.history": ("AttemptRecord", "attempts", "cycles"),
     "model.cycle": ("Cycle",),
     "api.options": ("CampaignOptions",),
@@ -40,6 +66,7 @@ __all__ = [
     "CampaignOptions",
     "CampaignStatus",
     "Cycle",
+    "Event",
     "FailureGroup",
     "FallowError",
     "Finding",
@@ -51,7 +78,9 @@ __all__ = [
     "attempts",
     "cancel",
     "check_cluster",
+    "close_events",
     "cycles",
+    "events",
     "list_clusters",
     "output",
     "pause",
@@ -63,6 +92,7 @@ __all__ = [
     "retry",
     "run",
     "set_cluster",
+    "set_priority",
     "start_driver",
     "status",
     "statuses",

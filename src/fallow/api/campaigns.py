@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fallow.api import accepting, drafting, driving, watching
+from fallow.api import accepting, drafting, driving, events, watching
 from fallow.api.following import Follower, OnProgress
 from fallow.api.options import CampaignOptions
 from fallow.clusters.base import Launch
@@ -81,6 +81,11 @@ def retry(name: str, **changes: Any) -> CampaignStatus:
     return _revise_and_ask(name, "retry", changes)
 
 
+def set_priority(name: str, priority: int) -> CampaignStatus:
+    """Among the user's campaigns, higher goes first. A paused campaign stays paused."""
+    return _revise_and_ask(name, "revise", {"priority": priority})
+
+
 def remove(name: str) -> None:
     """Delete a campaign that has ended, with its records and captured output. Files that its tasks made stay."""
     home = Home.find()
@@ -150,11 +155,13 @@ def _spec(home: Home, name: str) -> CampaignSpec:
     return campaigns.read_spec(campaigns.folder_of(home, name))
 
 
-def _revise_and_ask(name: str, action: Literal["resume", "retry"], changes: dict[str, Any]) -> CampaignStatus:
+def _revise_and_ask(name: str, action: Literal["resume", "retry", "revise"], changes: dict[str, Any]) -> CampaignStatus:
     for option in changes.keys() - _REVISABLE:
         raise unknown_name("option", option, _REVISABLE)
     home = Home.find()
     spec = accepting.revise(home, name, CampaignOptions(**changes).checked(), read_site(site_file()), log.warning)
+    if action == "retry":
+        events.forget_closed(home.campaigns / name)
     return _ask(home, spec, action)
 
 

@@ -18,7 +18,7 @@ from fallow.model.status import CampaignStatus
 from fallow.model.units import counted
 from fallow.store import campaigns, files, journal
 from fallow.store.home import Home
-from fallow.store.journal import Entry
+from fallow.store.journal import DriverState, Entry
 
 # These stay true whatever the person does about them, so they can be closed by hand.
 _CLOSABLE = ("failures", "notice")
@@ -105,6 +105,12 @@ def _conditions(
             yield "", event("stopped", f"the operator has stopped fallow: {stop}")
         if status.driver is None and spec.driver != "tick":
             yield "", event("no_driver", "no driver is alive", f"`fallow wait {name}` starts one")
+        driver = entries.get("driver")
+        if isinstance(driver, DriverState) and (watch := driver.watches.get(spec.id)) and watch.told == "stalled":
+            yield (
+                "",
+                event("stalled", "it has stalled: no task has ended for a long time", f"see `fallow status {name}`"),
+            )
         for place in spec.terms.all_clusters:
             saved, cluster = entries.get(f"cluster/{place}"), cluster_name(place)
             if isinstance(saved, ClusterState) and (trouble := trouble_of(saved)):

@@ -1,7 +1,7 @@
 """What happened in a live campaign: its attempts, and the decisions of its clusters' controllers."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -42,6 +42,10 @@ def cycles(name: str) -> list[Cycle]:
     """The cycles in which the campaign was active, oldest first. Older ones are thinned out."""
     home = Home.find()
     campaign_id = campaigns.read_spec(campaigns.folder_of(home, name)).id
-    entries = journal.load(home).entries
+    return [cycle for cycle in cycles_in(journal.latest(home)) if campaign_id in cycle.campaigns]
+
+
+def cycles_in(entries: Mapping[str, journal.Entry]) -> list[Cycle]:
+    """Those of all clusters, oldest first."""
     numbered = {int(key.partition("/")[2]): it for key, it in entries.items() if isinstance(it, Cycle)}
-    return [numbered[number] for number in sorted(numbered) if campaign_id in numbered[number].campaigns]
+    return [numbered[number] for number in sorted(numbered)]

@@ -20,6 +20,16 @@ def statuses() -> list[CampaignStatus]:
     return statuses_in(Home.find())
 
 
+def campaign_names() -> list[str]:
+    return campaigns.names(Home.find())
+
+
+def cluster_names() -> list[str]:
+    from fallow.store import clusters
+
+    return clusters.names(Home.find())
+
+
 def statuses_in(home: Home) -> list[CampaignStatus]:
     found = []
     for name in campaigns.names(home):

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from fallow.cli.arguments import JsonFlag
+from fallow.cli.completing import cluster_names
 from fallow.cli.flags import pairs
 from fallow.cli.output import EXIT_FAILED, say, show, show_json, show_table
 from fallow.model.units import parse_duration_s
@@ -15,7 +16,7 @@ app = typer.Typer()
 cluster = typer.Typer(no_args_is_help=True, help="Add, check, list, change and remove clusters.")
 app.add_typer(cluster, name="cluster", rich_help_panel="Clusters and the driver")
 
-ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name.")]
+ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's name.", autocompletion=cluster_names)]
 
 
 @cluster.command()

@@ -1,6 +1,7 @@
 """The tree of commands, loaded as far as it is needed."""
 
 import importlib
+import os
 from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any
@@ -15,6 +16,8 @@ _COMMAND_MODULES = (
     "steering",
     "clusters",
     "driving",
+    "notifying",
+    "completing",
     "simulation",
     "reporting",
     "estimating",
@@ -46,6 +49,11 @@ class _LazyGroup(TyperGroup):
 
 
 app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+if "_FALLOW_COMPLETE" in os.environ:
+    # Typer does this only along with its own --install-completion, which `fallow completion` replaces.
+    from typer._completion_classes import completion_init
+
+    completion_init()
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fallow.cli.completing import campaign_names, cluster_names
 from fallow.model.errors import InputError
 
 _TASKS, _OUTPUTS, _NEEDS, _WHERE, _SURROUNDINGS = (
@@ -56,6 +57,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str, str]] = {
     "shell": (str, "PROGRAM", _SURROUNDINGS, "The shell that runs each command. Default: /bin/sh."),
     "refresh_env": (bool, None, _SURROUNDINGS, "When resuming, capture the environment anew."),
 }
+_COMPLETERS = {"name": campaign_names, "cluster": cluster_names, "fallback": cluster_names}
 ALL_FLAGS = tuple(_FLAGS)
 REVISABLE_FLAGS = tuple(
     name for name, (_, _, panel, _) in _FLAGS.items() if panel not in (_TASKS, _OUTPUTS) or name == "max_output"
@@ -90,7 +92,9 @@ def _flag(name: str) -> str:
 
 def _parameter(name: str) -> inspect.Parameter:
     kind, metavar, panel, text = _FLAGS[name]
-    option = typer.Option(_flag(name), metavar=metavar, rich_help_panel=panel, help=text)
+    option = typer.Option(
+        _flag(name), metavar=metavar, rich_help_panel=panel, help=text, autocompletion=_COMPLETERS.get(name)
+    )
     annotation = Annotated[bool, option] if kind is bool else Annotated[kind | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=False if kind is bool else None, annotation=annotation

@@ -51,6 +51,16 @@ def retry(name: Name, as_json: JsonFlag = False, *, flags: dict[str, Any]) -> No
     _show_effect(campaigns.retry(name, **flags), as_json)
 
 
+@app.command(rich_help_panel=_PANEL, context_settings={"ignore_unknown_options": True})
+def priority(
+    name: Name, value: Annotated[int, typer.Argument(metavar="N", help="Default: 0.")], as_json: JsonFlag = False
+) -> None:
+    """Change a campaign's priority among your own: higher goes first."""
+    from fallow.api import campaigns
+
+    _show_effect(campaigns.set_priority(name, value), as_json)
+
+
 @app.command(rich_help_panel=_PANEL)
 def cancel(name: Name, as_json: JsonFlag = False) -> None:
     """Stop the running tasks and drop the waiting ones. Results are kept."""

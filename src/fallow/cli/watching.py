@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fallow.cli.arguments import JsonFlag, Name
+from fallow.cli.arguments import JsonFlag, Name, OptionalName
 from fallow.cli.campaign_text import conclude
 from fallow.cli.output import show, show_json
 from fallow.cli.status import print_status, time_cell
@@ -19,10 +19,7 @@ _PANEL = "Watch campaigns"
 
 
 @app.command(rich_help_panel=_PANEL)
-def status(
-    name: Annotated[str | None, typer.Argument(help="A campaign. Without one, all are listed.")] = None,
-    as_json: JsonFlag = False,
-) -> None:
+def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Show how a campaign stands, why work is waiting, and what has failed."""
     print_status(name, as_json)
 

@@ -81,7 +81,13 @@ class Receipts:
         core_s = grant.cores * ending.run_s
         state.core_s[campaign.id] = state.core_s.get(campaign.id, 0.0) + core_s
         is_complete = outcome in (Outcome.DONE, Outcome.FAILED, Outcome.TIMEOUT)
-        campaign.spend(core_s, 0.0 if is_complete else grant.cores * max(0.0, ending.run_s - ending.saved_s))
+        wasted_core_s = 0.0 if is_complete else grant.cores * max(0.0, ending.run_s - ending.saved_s)
+        campaign.spend(core_s, wasted_core_s)
+        cluster.state.wasted_core_s += wasted_core_s
+        if is_complete and outcome is not Outcome.DONE:
+            cluster.state.failed_core_s += core_s
+        else:
+            cluster.state.useful_core_s += core_s - wasted_core_s
         if not is_complete and (ending.checkpoint or ending.saved_s):
             campaign.keep_checkpoint(grant, ending)
         if outcome is Outcome.DONE or outcome is Outcome.SKIPPED:

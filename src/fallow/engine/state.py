@@ -174,6 +174,10 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     started: list[str] = []
     tasks_done: int = 0
     tasks_preempted: int = 0
+    # The core time of all attempts that have ended there.
+    useful_core_s: float = 0.0  # done, or saved in a checkpoint
+    failed_core_s: float = 0.0
+    wasted_core_s: float = 0.0  # cut short
     pace: dict[str, Pace] = {}
     reason: str = ""
     policy_name: str = ""

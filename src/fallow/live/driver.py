@@ -5,6 +5,7 @@ import logging
 from fallow.formats.site import read_site_or_stop
 from fallow.live.ledger import Ledger
 from fallow.live.link import Link, Surroundings
+from fallow.live.lookout import Lookout
 from fallow.model.settings import Site
 from fallow.store import requests
 from fallow.store.home import Home
@@ -38,6 +39,7 @@ class Driver:
         self._is_unpublished = True
         self._has_acted = False
         self.ledger.look_at_campaigns(self.now_s())
+        self.lookout = Lookout(home, self.ledger, self.now_s(), is_tick=is_tick)
 
     def _take_over_clock(self) -> float:
         """The engine's clock goes on from driver to driver. A gap counts as far as this host's own clock can tell."""
@@ -73,6 +75,7 @@ class Driver:
             self.engine.advance(now_s)
             for link in self.links.values():
                 link.decide(now_s)
+            self.lookout.review(now_s)
         is_saved = self._save(now_s)
         self._lease.check()
         if not is_saved:
@@ -139,7 +142,7 @@ class Driver:
             self.engine.cancel(campaign)
         elif request.action == "kill":
             self.engine.kill(campaign, request.task)
-        else:
+        elif request.action != "revise":
             by = "interrupt" if request.action == "interrupt" else "user"
             self.engine.pause(campaign, by, stops_running=request.action != "pause")
         for place in self.links.keys() & campaign.state.terms.all_clusters:

@@ -18,6 +18,7 @@ from typing import Any
 from fallow.clusters.base import Scheduler
 from fallow.clusters.kinds import open_scheduler
 from fallow.formats.site import site_file
+from fallow.live.courier import Courier
 from fallow.live.driver import Driver
 from fallow.model.settings import ClusterSettings
 from fallow.runner.doorbell import Doorbell
@@ -113,32 +114,44 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def drive(home: Home, lease: Lease, until: Callable[[Driver], bool], *, is_tick: bool = False) -> bool:
-    """Run a driver until it has nothing to do or `until` says so, and let go. Returns whether work is left over."""
-    around, handler = RealSurroundings(home), _LogFile(home)
+@contextlib.contextmanager
+def driver_log(home: Home) -> Iterator[logging.Logger]:
+    handler = _LogFile(home)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        driver = Driver(home, lease, around, site_file(), is_tick=is_tick)
-        is_rung = True
-        while True:
-            driver.step(is_rung=is_rung)
-            if until(driver) or not driver.has_work:
-                break
-            is_rung = around.wait(driver.pause_s())
-        if not driver.trouble:
-            driver.publish()
-        has_work = driver.has_work
-    except Superseded as reason:
-        log.info("stopping: %s", reason)
-        return False
-    except Exception:
-        log.exception("the driver failed")
-        raise
+        yield log
     finally:
-        lease.release()
-        around.close()
         log.removeHandler(handler)
+
+
+def drive(home: Home, lease: Lease, until: Callable[[Driver], bool], *, is_tick: bool = False) -> bool:
+    """Run a driver until it has nothing to do or `until` says so, and let go. Returns whether work is left over."""
+    around, courier = RealSurroundings(home), Courier(home, own_command(home, "notify", "deliver"))
+    with driver_log(home):
+        try:
+            driver = Driver(home, lease, around, site_file(), is_tick=is_tick)
+            is_rung = True
+            while True:
+                driver.step(is_rung=is_rung)
+                for notification in () if driver.trouble else driver.lookout.take():
+                    courier.send(notification)
+                if until(driver) or not driver.has_work:
+                    break
+                is_rung = around.wait(driver.pause_s())
+            if not driver.trouble:
+                driver.publish()
+            has_work = driver.has_work
+        except Superseded as reason:
+            log.info("stopping: %s", reason)
+            return False
+        except Exception:
+            log.exception("the driver failed")
+            raise
+        finally:
+            lease.release()
+            around.close()
+    courier.finish()
     # A sender writes first and then looks for a driver; we let go first and then look for requests. One of us sees.
     return has_work or bool(requests.waiting(home))
 

@@ -19,6 +19,10 @@ class Cycle(Struct, frozen=True, tag="cycle", kw_only=True):
     cores_submitted: int
     bundles_drained: int
     reason: str
+    # Totals since the cluster's first use, so that thinning out the history loses none of it.
+    useful_core_s: float = 0.0
+    failed_core_s: float = 0.0
+    wasted_core_s: float = 0.0
     reference: float | None = None
     output: float | None = None
     input: float | None = None

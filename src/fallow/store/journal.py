@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from fallow.engine.state import Saved
 from fallow.model.cycle import Cycle
+from fallow.model.notification import Watch
 from fallow.runner import records
 from fallow.store import files
 from fallow.store.home import Home
@@ -38,6 +39,7 @@ class DriverState(Struct, tag="driver"):
     requests_applied: list[str] = []
     tick_gap_s: float | None = None
     ticked_s: float | None = None
+    watches: dict[str, Watch] = {}  # by campaign id
 
 
 Entry = Saved | ResultsState | DriverState | Cycle

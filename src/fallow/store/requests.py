@@ -12,7 +12,7 @@ from fallow.store.home import Home
 
 
 class Request(Struct, frozen=True):
-    action: Literal["resume", "retry", "pause", "stop", "interrupt", "cancel", "kill"]
+    action: Literal["resume", "retry", "pause", "stop", "interrupt", "cancel", "revise", "kill"]
     name: str
     campaign_id: str
     task: int = 0  # the one to kill

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import time
+from collections import deque
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from fallow.api import drafting
 from fallow.api.drafting import Given, Warn
 from fallow.formats.parameters import Parameters
 from fallow.formats.task_sources import SOURCES, open_parameters
-from fallow.model.campaign import CampaignSpec, TaskPart, cluster_name
+from fallow.model.campaign import CampaignSpec, TaskPart, host_of
 from fallow.model.errors import InputError
 from fallow.model.settings import Site
 from fallow.store import campaigns, clusters, files
@@ -95,7 +96,7 @@ def _claim(draft: Path, folder: Path, spec: CampaignSpec) -> bool:
 
 
 def _driver_mode(home: Home, given: Given, places: tuple[str, ...], site: Site, before: str) -> str:
-    batch = [clusters.read(home, place, site) for place in places if place == cluster_name(place)]
+    batch = [clusters.read(home, place, site) for place in places if not host_of(place)]
     mode: str = given.get("driver") or next((it.driver for it in batch if it.driver != "process"), before)
     if mode == "job" and len(batch) < len(places):
         if "driver" not in given:
@@ -127,6 +128,11 @@ def revise(
         driver=_driver_mode(home, given, terms.clusters, site, before.driver),
     )
     fixed = {option: value for option, field in _FIXED.items() if (value := getattr(recipe, field))}
+    fixed["on"] = {cluster: {"command": own.command} for cluster, own in spec.recipe.by_cluster.items()}
+    if spec.recipe.by_cluster != recipe.by_cluster:
+        # A cluster's own command may be mended or added, so the stored rows must suit it too.
+        stored = Parameters(recipe.columns, ((None, row) for row in TaskList(folder, spec.parts).rows()), None)
+        deque(drafting.checked_rows(stored, drafting.maker_for(spec.recipe, lambda _: None)), maxlen=0)
     parameters = parameters or open_parameters(given, drafting.columns_in_use(fixed))
     if parameters is not None and (part := _added_part(folder, spec, parameters)) is not None:
         spec = replace(spec, parts=(*spec.parts, part))

@@ -29,6 +29,7 @@ log = logging.getLogger("fallow")
 # How long a command waits to see its effect. The request stands in any case.
 _ANSWER_S = 10.0
 _REVISABLE = (
+    "on",
     *("cluster", "fallback", "cores", "gpus", "memory", "max_memory", "time", "expect", "retries", "slots"),
     *("priority", "weight", "max_core_hours", "max_output", "driver", "env", "setup", "shell", "refresh_env"),
     *("checkpoint", "checkpoint_time", "controller", "controller_parameters"),
@@ -129,7 +130,7 @@ def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview
     )
     scripts = {}
     for place, view in views.items():
-        scheduler = open_scheduler(clusters.read(home, cluster_name(place), site))
+        scheduler = open_scheduler(clusters.read(home, place, site))
         manner = manner_of(home, scheduler, site, None)
         seen = HarvestObservation(
             now_s=0, period_s=0, nodes=(), bundles=(), demands=(), rules=view.rules, limits=manner.limits

@@ -8,12 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fallow.api import per_cluster
 from fallow.clusters.kinds import open_scheduler, scheduler_of_login_node
 from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
 from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values
 from fallow.formats.text import numbered_lines
-from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, local_on
+from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
 from fallow.model.cluster import ClusterUnavailable, ClusterView
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.plugins import anchored
@@ -45,7 +46,7 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
         changes["max_core_s"] = 3600 * given["max_core_hours"]
     names = given.get("cluster") or (before and tuple(map(cluster_name, before.clusters)))
     # A local campaign that is resumed from another host would move there.
-    moves = before and any(it.partition("@")[2] not in ("", host_name()) for it in before.clusters)
+    moves = before and any(host_of(it) not in ("", host_name()) for it in before.clusters)
     if (not names or (moves and not given.get("cluster"))) and (scheduler := scheduler_of_login_node()):
         others = clusters.names(home)[1:]
         raise InputError(
@@ -66,7 +67,7 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
         changes["fallback"] = place(given["fallback"])
     if given.keys() & {"controller", "controller_parameters"}:
         changes |= _controller_terms(given, before or Terms())
-    terms = replace(before or Terms(), **changes)
+    terms = per_cluster.amend_terms(replace(before or Terms(), **changes), given.get("on", {}), before)
     if 0 < terms.memory_bytes < _LEAST_MEMORY_BYTES:
         raise InputError(f"no program runs in {format_size(terms.memory_bytes)}", "check the unit", path="--memory")
     if 0 < terms.max_memory_bytes < terms.memory_bytes:
@@ -89,14 +90,20 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, Clu
     views = {}
     for place in terms.clusters:
         try:
-            views[place] = open_scheduler(clusters.read(home, cluster_name(place), site)).poll([])
+            scheduler = open_scheduler(clusters.read(home, place, site))
+            if settings_of(place):
+                # Refuses settings that would send jobs where they are never preempted.
+                scheduler.discover()
+            views[place] = scheduler.poll([])
         except ClusterUnavailable as error:
             warn(f"{cluster_name(place)}: {error}; fallow will keep trying")
     if len(views) < len(terms.clusters):
         return views
     where = ", ".join(map(cluster_name, terms.clusters))
     nodes = [node for view in views.values() for node in view.nodes]
-    if not any(node.could_hold(terms.cores, terms.memory_bytes, terms.gpus) for node in nodes):
+    needs = [(terms.on(place), node) for place, view in views.items() for node in view.nodes]
+    if not any(node.could_hold(own.cores, own.memory_bytes, own.gpus) for own, node in needs):
+        terms = terms.on(terms.clusters[0])
         largest = max(nodes, key=lambda node: (min(node.gpus, terms.gpus), node.cores), default=None)
         raise InputError(
             f"a task of {_size(terms.cores, terms.memory_bytes, terms.gpus)} is larger than any node of {where}"
@@ -121,6 +128,7 @@ def _size(cores: int, memory_bytes: int | None, gpus: int) -> str:
 
 def columns_in_use(given: Given) -> list[str]:
     texts = [given.get("command", "{}"), given.get("stdout", ""), given.get("size_of", ""), *given.get("output", ())]
+    texts += [fields.get("command") or "" for fields in given.get("on", {}).values()]
     return [*(name for text in texts for name in names_in(text)), *filter(None, [given.get("size")])]
 
 
@@ -170,28 +178,41 @@ def amend_recipe(recipe: Recipe, given: Given) -> Recipe:
     if "env" in given:
         changes["env"] = recipe.env | given["env"]
     if "setup" in given:
-        # A file is read now, so that every bundle gets the same set-up.
-        path = os.path.join(recipe.folder, given["setup"])
-        changes["setup"] = (
-            "\n".join(line for _, line in numbered_lines(path)) if os.path.isfile(path) else given["setup"]
-        )
+        changes["setup"] = _script(given["setup"], recipe.folder)
     if given.get("refresh_env"):
         changes["captured"] = capture_environment()
-    recipe = replace(recipe, **changes)
+    overrides = {
+        name: fields | {key: _script(fields[key], recipe.folder) for key in ("setup", "prologue") if fields.get(key)}
+        for name, fields in given.get("on", {}).items()
+    }
+    recipe = per_cluster.amend_recipe(replace(recipe, **changes), overrides)
     if recipe.skip_existing and recipe.stdout is None and not recipe.outputs:
         raise InputError(
             "no output is declared", "name the tasks' files with --stdout or --output", path="--skip-existing"
         )
-    for what, text in (("command", recipe.command or ""), ("set-up", recipe.setup)):
-        if len(to_bytes(text)) > MAX_VALUE_BYTES:
+    scripts = [("command", recipe.command), ("set-up", recipe.setup)]
+    for own in recipe.by_cluster.values():
+        scripts += [("command", own.command), ("set-up", own.setup), ("prologue", own.prologue)]
+    for what, text in scripts:
+        if len(to_bytes(text or "")) > MAX_VALUE_BYTES:
             raise InputError(
                 f"the {what} is longer than {MAX_VALUE_BYTES:,} bytes", "put it in a script, and call that"
             )
     return recipe
 
 
+def _script(text: str, folder: str) -> str:
+    """A file is read now, so that every bundle gets the same script."""
+    path = os.path.join(folder, text)
+    return "\n".join(line for _, line in numbered_lines(path)) if os.path.isfile(path) else text
+
+
 def maker_for(recipe: Recipe, warn: Warn) -> TaskMaker:
     maker = TaskMaker(recipe)
+    for name, own in recipe.by_cluster.items():
+        if own.command is not None:
+            there = maker_for(replace(recipe.on(name), by_cluster={}), lambda _: None)
+            maker.numbers += there.numbers
     used = set() if maker.command is None else maker.command.outputs_used
     for number, output in enumerate(recipe.outputs, start=1):
         if number not in used:
@@ -208,14 +229,13 @@ def maker_for(recipe: Recipe, warn: Warn) -> TaskMaker:
 
 
 def checked_rows(parameters: Parameters, maker: TaskMaker) -> Iterator[tuple[int | None, Row]]:
-    numbers = maker.command.numbers if maker.command else []
     # Hashes, since the names of a million files would take far more memory. They are 64 bits wide.
     files_seen: set[int] = set()
     for task, (line, row) in enumerate(parameters.rows, start=1):
         try:
             if task > MAX_TASKS:
                 raise sources.too_many()
-            check_values(task, row, numbers)
+            check_values(task, row, maker.numbers)
             for file in maker.files(row) if maker.file_templates else ():
                 if not os.path.basename(file.rstrip("/")).strip("."):
                     raise InputError(f"the output {file!r} of task {task} has no name", "check its placeholders")

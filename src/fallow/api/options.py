@@ -2,19 +2,20 @@
 
 import dataclasses
 import os
-import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fallow.api.per_cluster import as_overrides
 from fallow.formats.task_sources import SOURCE_CHECKS, SOURCES, as_path, from_folder
 from fallow.model.errors import InputError
 from fallow.model.plugins import anchored
 from fallow.model.settings import (
     DRIVER_MODES,
     Parser,
+    as_environment,
     as_period_s,
     as_positive,
     as_size_bytes,
@@ -56,6 +57,7 @@ class CampaignOptions:
     size: str | None = None
     size_of: str | None = None
     cluster: str | Sequence[str] | None = None
+    on: Mapping[str, Mapping[str, object]] | None = None  # what differs, by cluster: {"big": {"folder": "~/run"}}
     fallback: str | None = None
     cores: int | None = None
     gpus: int | None = None
@@ -95,6 +97,11 @@ class CampaignOptions:
         if "controller" in given:
             given["controller"] = anchored(given["controller"], Path(folder))
         overrides = {name: value for name, value in overrides.items() if value is not None}
+        if "on" in overrides and "on" in given:
+            tables = given["on"], overrides["on"]
+            overrides["on"] = {
+                name: {**tables[0].get(name, {}), **tables[1].get(name, {})} for name in {**tables[0], **tables[1]}
+            }
         if overrides.keys() & set(SOURCES):
             given = {name: value for name, value in given.items() if name not in SOURCES}
         return cls(**{"folder": folder, **given, **overrides})
@@ -109,15 +116,6 @@ class CampaignOptions:
                 except InputError as error:
                     raise error.at(f"--{name.replace('_', '-')}") from None
         return checked
-
-
-def _as_environment(value: object) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise InputError("this is not a table of variables", 'write it like { NAME = "value" }')
-    for name in value:
-        if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-            raise InputError(f"{name!r} cannot name a variable", "use letters, digits and underscores")
-    return {name: as_text(str(it) if isinstance(it, int | float) else it) for name, it in value.items()}
 
 
 def _as_parameters(value: object) -> dict[str, object]:
@@ -147,6 +145,7 @@ _CHECKS: dict[str, Parser] = {
     "priority": whole_number(-100, 100),
     "checkpoint": _as_signal,
     "controller_parameters": _as_parameters,
-    "env": _as_environment,
+    "env": as_environment,
+    "on": as_overrides,
     "driver": one_of("driver", *DRIVER_MODES),
 }

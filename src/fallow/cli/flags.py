@@ -44,6 +44,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str, str]] = {
     "checkpoint": (str, "SIGNAL", _NEEDS, "Sent on notice of preemption: save in $FALLOW_CHECKPOINT and exit."),
     "checkpoint_time": (str, "DURATION", _NEEDS, "How long saving may take. Normal jobs wait for it. Default: 10s."),
     "cluster": (list[str], "NAME", _WHERE, "May be repeated. Default: local, except on a login node."),
+    "on": (list[str], "CLUSTER:KEY=VALUE", _WHERE, "What differs there: command, folder, setup, time, slots, ..."),
     "fallback": (str, "CLUSTER", _WHERE, "Where tasks go that were cut short three times."),
     "slots": (int, "N", _WHERE, "At most this many tasks at once."),
     "priority": (int, "N", _WHERE, "Among your campaigns, higher goes first. Default: 0."),
@@ -75,6 +76,8 @@ def with_flags(names: tuple[str, ...]) -> Callable[[Callable[..., None]], Callab
             }
             for name in used.keys() & {"product", "env", "controller_parameters"}:
                 used[name] = pairs(used[name], _flag(name))
+            if "on" in used:
+                used["on"] = _by_cluster(used["on"])
             command(flags=used, **arguments)
 
         own = [it for it in inspect.signature(command).parameters.values() if it.name != "flags"]
@@ -99,6 +102,18 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=False if kind is bool else None, annotation=annotation
     )
+
+
+def _by_cluster(texts: list[str]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        target, equals, value = text.partition("=")
+        cluster, colon, key = target.partition(":")
+        if not colon or not equals:
+            raise InputError(f"{text!r} is not CLUSTER:KEY=VALUE", "write it like big:folder=/scratch/me", path="--on")
+        table = found.setdefault(cluster, {})
+        table[key] = {**(table.get(key) or {}), **pairs([value], "--env")} if key == "env" and value else value
+    return found
 
 
 def pairs(texts: list[str], flag: str) -> dict[str, str]:

@@ -110,6 +110,10 @@ class Campaign:
             return cluster == terms.fallback
         return cluster in terms.clusters
 
+    def needs_prologue(self, place: str) -> bool:
+        prologue_id = self.state.terms.only_on(place).prologue_id
+        return prologue_id is not None and prologue_id not in self.state.prologues_done
+
     def pause(self, by: str, reason: str = "") -> None:
         if self.unfinished and not self.state.is_cancelled:
             self.state.paused_by, self.state.pause_reason = by, reason

@@ -10,7 +10,11 @@ from fallow.model.harvest import Demand
 
 def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
     """One demand for each shape of task, for at most `room` tasks in all."""
-    terms, ready = campaign.state.terms, campaign.ready
+    terms, ready = campaign.state.terms.on(cluster.name), campaign.ready
+    # One bundle runs the prologue, and the others would only wait for it.
+    slots = 1 if campaign.needs_prologue(cluster.name) else terms.only_on(cluster.name).slots
+    if slots is not None:
+        room = min(room, slots - sum(bundle.slots_held(campaign.id) for bundle in cluster.bundles.values()))
     # By memory and solitude: how many, the total of their mean times, and their least and greatest need.
     shapes: dict[tuple[int, bool], tuple[int, float, float, float]] = {}
 

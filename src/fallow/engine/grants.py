@@ -77,6 +77,10 @@ class Granter:
 
     def _serves(self, bundle: Bundle, campaign: Campaign) -> bool:
         request, terms = bundle.state.request, campaign.state.terms
+        if terms.by_cluster:
+            terms = terms.on(bundle.state.cluster)
+            if campaign.needs_prologue(bundle.state.cluster) and self._is_served_by_another(bundle, campaign):
+                return False
         return (
             (bundle.state.cluster in terms.clusters or bundle.state.cluster == terms.fallback)
             and (request.campaigns is None or campaign.id in request.campaigns)
@@ -84,6 +88,10 @@ class Granter:
             and terms.gpus <= request.gpus
             and not ((campaign.state.avoided or campaign.state.streaks) and health.is_benched(campaign, bundle.place))
         )
+
+    def _is_served_by_another(self, bundle: Bundle, campaign: Campaign) -> bool:
+        cluster = next(cluster for cluster in self._clusters if cluster.name == bundle.state.cluster)
+        return any(other.counts.get(campaign.id) for other in cluster.bundles.values() if other is not bundle)
 
     def _fill(self, cluster: Cluster, bundle: Bundle, quotas: dict[str, int] | None) -> None:
         """Grant tasks that can start at once or, with `quotas` by campaign, tasks to hold in hand."""
@@ -136,6 +144,9 @@ class Granter:
             caps.append((EVERY, None, self._most_running))
         if cluster is not None and (pace := cluster.state.pace.get(campaign.id)) and pace.most_running is not None:
             caps.append((campaign.id, cluster.name, pace.most_running))
+        if cluster is not None and (slots := campaign.state.terms.only_on(cluster.name).slots) is not None:
+            paced = caps.pop()[2] if caps and caps[-1][1] is not None else slots
+            caps.append((campaign.id, cluster.name, min(slots, paced)))
         return caps
 
     def _slots_held(self, key: str, scope: str | None) -> int:
@@ -167,8 +178,9 @@ class Granter:
         self, cluster: Cluster, bundle: Bundle, campaign: Campaign, limits: dict[str, int]
     ) -> float:
         manner, state = cluster.manner, campaign.state
-        cores = min([max(bundle.usable_cores, 1), *(limit * state.terms.cores for limit in limits.values())])
-        queued = max(0, bundle.counts.get(campaign.id, 0) - cores // state.terms.cores)
+        task_cores = state.terms.on(cluster.name).cores
+        cores = min([max(bundle.usable_cores, 1), *(limit * task_cores for limit in limits.values())])
+        queued = max(0, bundle.counts.get(campaign.id, 0) - cores // task_cores)
         # The first tasks to end are the shortest, so trust in the forecast grows with their number.
         trusted = 8 * state.done + 4 * cores if manner.is_driver_away else 2 * state.done
         if queued >= min(trusted, _MOST_IN_HAND_WHEN_AWAY if manner.is_driver_away else _MOST_IN_HAND):
@@ -180,7 +192,7 @@ class Granter:
     def _take(
         self, cluster: Cluster, bundle: Bundle, campaign: Campaign, *, may_wait: bool, most_core_s: float | None
     ) -> Grant | None:
-        request, terms = bundle.state.request, campaign.state.terms
+        request, terms = bundle.state.request, campaign.state.terms.on(cluster.name)
         if terms.max_core_s is not None and campaign.granted:
             known_core_s = campaign.granted_core_s if campaign.state.usage.count else 0.0
             if campaign.state.core_s + known_core_s >= terms.max_core_s:
@@ -242,7 +254,7 @@ class Granter:
             if campaign.ready.count or campaign.granted == campaign.running:
                 continue
             idle_slots = sum(
-                min(bundle.spare_cores // campaign.state.terms.cores, self.room(campaign, cluster))
+                min(bundle.spare_cores // campaign.state.terms.on(cluster.name).cores, self.room(campaign, cluster))
                 for cluster, bundle in takers
                 if bundle.spare_cores > 0
                 and not bundle.has_surplus

@@ -59,6 +59,11 @@ class Receipts:
             bundle.grants[serial].printed = where
             bundle.touch_grant(serial)
 
+    def prologue_done(self, campaign_id: str, prologue_id: str) -> None:
+        if (campaign := self._campaigns.get(campaign_id)) is not None:
+            campaign.state.prologues_done.add(prologue_id)
+            campaign.touch()
+
     def room_changed(self, bundle: Bundle, cores: int, why: str) -> None:
         bundle.state.room_cores, bundle.state.room_why, bundle.state.is_stalled = cores, why, False
 

@@ -61,6 +61,7 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     streaks: dict[str, Streak] = {}
     avoided: dict[str, Avoidance] = {}
     proven_nodes: set[str] = set()
+    prologues_done: set[str] = set()
     blames_tasks: bool = False  # failures are everywhere, so no node is suspected until the next success
 
 

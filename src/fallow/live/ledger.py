@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from functools import cached_property
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -35,10 +34,12 @@ class CampaignFiles:
         self.results = results
         self.tasks = TaskList(folder, spec.parts)
         self.published: CampaignStatus | None = None  # by this driver, or by an earlier one if it is final
+        self._makers: dict[str, TaskMaker] = {}
 
-    @cached_property
-    def maker(self) -> TaskMaker:
-        return TaskMaker(self.spec.recipe)
+    def maker_on(self, place: str) -> TaskMaker:
+        if place not in self._makers:
+            self._makers[place] = TaskMaker(self.spec.recipe.on(place))
+        return self._makers[place]
 
 
 class Ledger:

@@ -15,7 +15,7 @@ from fallow.live.controller import Controller
 from fallow.live.ledger import Ledger
 from fallow.live.manner import manner_of, runner_settings
 from fallow.live.post import Post
-from fallow.model.campaign import cluster_name
+from fallow.model.campaign import cluster_name, host_of
 from fallow.model.cluster import ClusterView, JobState, NormalJob, TaggedJob
 from fallow.model.cycle import Cycle
 from fallow.model.errors import FallowError
@@ -50,7 +50,7 @@ class Link:
         self._engine = ledger.engine
         self._around = around
         self._post = Post(ledger, self.cluster, epoch, home.driver_bell)
-        self._host = place.partition("@")[2]
+        self._host = host_of(place)
         self._scheduler: Scheduler | None = None
         self._controller = Controller(ledger.engine, self.cluster)
         self._ledger = ledger
@@ -89,7 +89,7 @@ class Link:
         """Read the settings again. If they cannot be read, the last good ones hold."""
         self._site = site
         try:
-            settings = clusters.read(self._home, cluster_name(self.cluster.name), site)
+            settings = clusters.read(self._home, self.cluster.name, site)
             if self._scheduler is None or (settings != self._scheduler.settings and self._call is None):
                 self._scheduler = self._around.open_scheduler(settings)
         except FallowError as error:

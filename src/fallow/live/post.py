@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from fallow.clusters.base import Scheduler, job_log
 from fallow.clusters.exchange import Operation, Read, Remove, Write
 from fallow.engine.bundle import Bundle
-from fallow.engine.campaign import Ending
+from fallow.engine.campaign import Campaign, Ending
 from fallow.engine.cluster import Cluster
 from fallow.engine.state import Grant
 from fallow.live.ledger import CampaignFiles, Ledger
@@ -132,6 +133,8 @@ class Post:
             receipts.printed(
                 bundle, receipt["serial"], {key: receipt[key] for key in ("stdout", "stderr") if key in receipt}
             )
+        elif kind == "prologue":
+            receipts.prologue_done(receipt["campaign"], receipt["id"])
         elif kind == "room":
             receipts.room_changed(bundle, receipt["cores"], receipt["why"])
         elif kind == "hello":
@@ -216,12 +219,15 @@ class Post:
         try:
             if own is None:
                 raise InputError("its files cannot be read")
-            orders = []
+            orders, maker = [], own.maker_on(self._cluster.name)
+            # Declared files belong to the campaign's folder, wherever its tasks run.
+            base = own.spec.recipe.folder if own.spec.recipe.only_on(self._cluster.name).folder else ""
             for serial, grant in grants:
                 row, setback = own.tasks.row(grant.task), campaign.ready.setbacks.get(grant.task)
                 history = (setback.stale, setback.checkpoint) if setback else ((),)
                 needs = grant.need_s, grant.memory_bytes
-                orders.append((serial, grant.task, own.maker.values(row), *needs, own.maker.files(row), *history))
+                files = [os.path.join(base, file) for file in maker.files(row)]
+                orders.append((serial, grant.task, maker.values(row), *needs, files, *history))
         except (InputError, OSError) as error:
             # An earlier driver may have sent these, so only the runner's goodbye can free them.
             self._engine.pause(campaign, "fallow", str(error))
@@ -229,24 +235,26 @@ class Post:
             return
         if sent.revisions.get(campaign_id) != own.spec.revision:
             sent.revisions[campaign_id] = own.spec.revision
-            yield _campaign_order(own)
+            yield _campaign_order(own, campaign, self._cluster.name)
         yield {"k": "run", "campaign": campaign_id, "orders": orders}
 
 
-def _campaign_order(own: CampaignFiles) -> Record:
-    spec, command = own.spec, own.maker.command
-    recipe, terms = spec.recipe, spec.terms
+def _campaign_order(own: CampaignFiles, campaign: Campaign, place: str) -> Record:
+    spec, maker = own.spec, own.maker_on(place)
+    recipe, command, terms, there = maker.recipe, maker.command, spec.terms.on(place), spec.recipe.only_on(place)
+    prologue = {"id": terms.only_on(place).prologue_id, "script": there.prologue, "time_s": there.prologue_time_s}
     return {
+        "prologue": prologue if campaign.needs_prologue(place) else None,
+        "folder": os.path.join(recipe.folder, os.path.expanduser(os.path.expandvars(there.folder)))
+        if there.folder
+        else recipe.folder,
         "k": "campaign",
         "id": spec.id,
         "revision": spec.revision,
         "name": spec.name,
         "script": None if command is None else command.script(),
         "redirects_stdout": recipe.stdout is not None,
-        **{
-            key: getattr(recipe, key)
-            for key in ("shell", "folder", "captured", "env", "setup", "skip_existing", "umask")
-        },
+        **{key: getattr(recipe, key) for key in ("shell", "captured", "env", "setup", "skip_existing", "umask")},
         **{key: getattr(terms, key) for key in ("cores", "gpus", "time_s", "max_output_bytes")},
         **{key: getattr(terms, key) for key in ("checkpoint_signal", "checkpoint_time_s")},
     }

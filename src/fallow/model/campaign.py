@@ -1,9 +1,13 @@
 """What a campaign is: the recipe of its tasks, and the terms on which they run."""
 
+import json
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 LOCAL = "local"
 MAX_TASKS = 100_000_000
@@ -30,6 +34,19 @@ class Outcome(StrEnum):
         return self is Outcome.PREEMPTED or self is Outcome.CHECKPOINTED
 
 
+class ClusterTerms(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Terms that hold on one cluster. None: the campaign's own."""
+
+    cores: int | None = None
+    gpus: int | None = None
+    time_s: float | None = None
+    slots: int | None = None  # a cap on this cluster, besides the campaign's on all together
+    prologue_id: str | None = None  # names the script that must have succeeded there before tasks start
+
+
+_NO_TERMS = ClusterTerms()
+
+
 class Terms(Struct, frozen=True, kw_only=True):
     """What each task needs, and where and how eagerly the campaign runs. These may change while it runs."""
 
@@ -52,10 +69,34 @@ class Terms(Struct, frozen=True, kw_only=True):
     checkpoint_time_s: float = 10.0  # how long a task may take to save
     controller: str | None = None  # None: the cluster's
     controller_parameters: dict[str, Any] = {}
+    by_cluster: dict[str, ClusterTerms] = {}
 
     @property
     def all_clusters(self) -> tuple[str, ...]:
         return self.clusters if self.fallback in (None, *self.clusters) else (*self.clusters, str(self.fallback))
+
+    def only_on(self, place: str) -> ClusterTerms:
+        return self.by_cluster.get(cluster_name(place), _NO_TERMS) if self.by_cluster else _NO_TERMS
+
+    def on(self, place: str) -> "Terms":
+        """With what a task needs on that cluster."""
+        if not self.by_cluster:
+            return self
+        own = self.only_on(place)
+        gpus = self.gpus if own.gpus is None else own.gpus
+        return replace(self, cores=own.cores or self.cores, gpus=gpus, time_s=own.time_s or self.time_s)
+
+
+class ClusterRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a task does on one cluster. None: as the campaign says."""
+
+    command: str | None = None
+    folder: str | None = None  # as written: `~` and variables mean what they mean there
+    shell: str | None = None
+    env: dict[str, str] | None = None  # on top of the campaign's
+    setup: str | None = None
+    prologue: str | None = None  # runs once, before the first task there
+    prologue_time_s: float | None = None
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -74,6 +115,16 @@ class Recipe(Struct, frozen=True, kw_only=True):
     size: str | None = None  # the column that hints at a task's length
     size_of: str | None = None  # or the file whose size does
     umask: int = 0o022
+    by_cluster: dict[str, ClusterRecipe] = {}
+
+    def only_on(self, place: str) -> ClusterRecipe:
+        return self.by_cluster.get(cluster_name(place), ClusterRecipe())
+
+    def on(self, place: str) -> "Recipe":
+        """With that cluster's command and surroundings. `folder` stays the one that declared files belong to."""
+        own = asdict(self.only_on(place))
+        changes = {field: own[field] for field in ("command", "shell", "setup") if own[field] is not None}
+        return replace(self, env=self.env | (own["env"] or {}), **changes)
 
 
 class TaskPart(Struct, frozen=True):
@@ -104,5 +155,20 @@ def local_on(host: str, cluster: str = LOCAL) -> str:
 
 
 def cluster_name(place: str) -> str:
-    """The name that the user gave, without the host."""
-    return place.partition("@")[0]
+    """The name that the user gave, without a host or settings."""
+    return place.partition("?")[0].partition("@")[0]
+
+
+def host_of(place: str) -> str:
+    return place.partition("?")[0].partition("@")[2]
+
+
+def with_settings(place: str, settings: Mapping[str, Any]) -> str:
+    """Jobs with other settings see other nodes and limits, so to the engine they are on another cluster."""
+    plain = place.partition("?")[0]
+    return f"{plain}?{quote(json.dumps(settings, sort_keys=True), safe='')}" if settings else plain
+
+
+def settings_of(place: str) -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(unquote(place.partition("?")[2]) or "{}")
+    return settings

@@ -12,6 +12,10 @@ class ClusterUnavailable(FallowError):
     """The scheduler did not answer, or not in a way that can be trusted. Its state is unknown, not empty."""
 
 
+class LoginNeeded(ClusterUnavailable):
+    """ssh would have to ask a person: for a password, a second factor, or trust in a host key."""
+
+
 class Node(Struct, frozen=True):
     name: str
     cores: int

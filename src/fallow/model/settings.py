@@ -1,6 +1,7 @@
 """A cluster's settings and the site's rules, and the checks on each value that a user may write."""
 
 import math
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -36,6 +37,24 @@ def as_switch(value: object) -> bool:
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise InputError(f"{value!r} is neither true nor false", "write true or false")
     return word in ("true", "yes", "on", "1")
+
+
+def as_host(value: object) -> str:
+    """Nothing that ssh could take for an option, or pass to a shell through its config."""
+    if not re.fullmatch(r"(?:ssh://)?(?:\w[\w.@+-]*@)?[\w\[:][\w.:%+\]-]*", as_text(value), re.ASCII):
+        raise InputError(
+            f"{value!r} is not a host for ssh", "write HOST or USER@HOST, and put options in ~/.ssh/config"
+        )
+    return str(value)
+
+
+def as_environment(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise InputError("this is not a table of variables", 'write it like { NAME = "value" }')
+    for name in value:
+        if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
+            raise InputError(f"{name!r} cannot name a variable", "use letters, digits and underscores")
+    return {name: as_text(str(it) if isinstance(it, int | float) else it) for name, it in value.items()}
 
 
 def whole_number(least: int, most: int = 1_000_000_000) -> Parser:
@@ -93,6 +112,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
 
     name: str
     kind: str
+    ssh: str = ""
     partition: str = ""
     qos: str = ""
     account: str = ""

@@ -14,6 +14,8 @@ class TaskMaker:
         self.recipe = recipe
         columns = recipe.columns
         self.command = None if recipe.command is None else CommandTemplate(recipe.command, columns, len(recipe.outputs))
+        # The cells that must be whole numbers.
+        self.numbers = [] if self.command is None else list(self.command.numbers)
         names = recipe.outputs if recipe.stdout is None else (recipe.stdout, *recipe.outputs)
         self.file_templates = [PathTemplate(name, columns) for name in names]
         self._size_of = None if recipe.size_of is None else PathTemplate(recipe.size_of, columns)

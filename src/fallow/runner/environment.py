@@ -80,8 +80,17 @@ def find_program(name: str, environment: Environment) -> str:
 
 
 def set_up_command(script: str, environment: Environment, result_file: str) -> List[str]:
-    hooks = [hook for word, hook in _HOOKS.items() if re.search(rf"(?m)(?:^|[;&|])\s*(?:{word})\s", script)]
-    return [find_program("bash", environment), "-c", "\n".join([*hooks, _SET_UP]), "set-up", result_file, script]
+    return [find_program("bash", environment), "-c", _hooks_for(script) + _SET_UP, "set-up", result_file, script]
+
+
+def prologue_command(script: str, environment: Environment) -> List[str]:
+    return [find_program("bash", environment), "-c", _hooks_for(script) + script, "prologue"]
+
+
+def _hooks_for(script: str) -> str:
+    return "".join(
+        hook + "\n" for word, hook in _HOOKS.items() if re.search(rf"(?m)(?:^|[;&|])\s*(?:{word})\s", script)
+    )
 
 
 def read_environment(result_file: str) -> Environment:

@@ -21,6 +21,7 @@ class SetUp(Child):
         self.campaign = campaign = order.campaign
         self.environment = environment.base_environment(campaign, tag, is_batch_job)
         self.failure = ""
+        self.limit_s = LONGEST_SET_UP_S
         self._shell: Optional[str] = None
         self._result_file = ""
 
@@ -47,3 +48,23 @@ class SetUp(Child):
         if self._shell is None:
             self._shell = environment.find_program(self.campaign["shell"], self.environment)
         return self._shell
+
+
+class Prologue(SetUp):
+    """Runs once per campaign and cluster, before any set-up. It starts above a folder that it has yet to make."""
+
+    def launch(self, scratch: Scratch) -> None:
+        prologue = self.campaign["prologue"]
+        self.limit_s = prologue["time_s"] or self.limit_s
+        folder = os.path.abspath(self.campaign["folder"])
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        os.umask(self.campaign["umask"])
+        command = environment.prologue_command(prologue["script"], self.environment)
+        self.spawn(command, {**self.environment, b"PWD": environment.to_bytes(folder)}, {"folder": folder})
+
+    def conclude(self) -> None:
+        if self.verdict:
+            self.failure = "the prologue took too long"
+        elif self.exit_code:
+            self.failure = f"the prologue failed with exit code {self.exit_code}"

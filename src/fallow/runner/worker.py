@@ -5,7 +5,7 @@ import select
 import signal
 import sys
 import time
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, Optional, Set, Tuple
 
 from . import processes, records
 from .attempt import Attempt, Child
@@ -14,7 +14,7 @@ from .environment import GPU_VARIABLES
 from .mailbox import Mailbox
 from .records import Record
 from .scratch import Scratch
-from .set_up import LONGEST_SET_UP_S, SetUp
+from .set_up import Prologue, SetUp
 from .stop_switch import is_stopped
 from .watch import GRACE_S, MAXRSS_UNIT_BYTES, Watch
 from .worklist import END_MARGIN_S, Order, Worklist
@@ -55,6 +55,7 @@ class Worker:
         self._children: Dict[int, Child] = {}
         self._readers: Dict[int, Child] = {}
         self._set_ups: Dict[Tuple[str, int], SetUp] = {}
+        self._prologues_done: Set[str] = set()
         self._doubted: List[Tuple[float, Attempt, str]] = []  # until when, and the outcome if no signal comes
         self._outbox: List[Record] = []
         self._room: Tuple[int, str] = (launch["cores"], "")
@@ -160,7 +161,7 @@ class Worker:
                 attempt.reported_bytes, attempt.reported_s = printed_bytes, self._now_s
                 self._outbox.append(dict(attempt.streams(), k="printed", serial=attempt.order.serial))
         for set_up in self._set_ups.values():
-            if set_up.pid in self._children and self._now_s - set_up.started_s > LONGEST_SET_UP_S:
+            if set_up.pid in self._children and self._now_s - set_up.started_s > set_up.limit_s:
                 set_up.stop("timeout", self._now_s, GRACE_S)
 
     def _start_what_may_start(self) -> None:
@@ -184,8 +185,10 @@ class Worker:
         campaign = order.campaign
         key = campaign["id"], campaign["revision"]
         if key not in self._set_ups:
-            set_up = self._set_ups[key] = SetUp(order, self._launch["tag"], self._launch["batch"], self._now_s)
-            if campaign["setup"]:
+            prologue = campaign.get("prologue")
+            kind = Prologue if prologue and prologue["id"] not in self._prologues_done else SetUp
+            set_up = self._set_ups[key] = kind(order, self._launch["tag"], self._launch["batch"], self._now_s)
+            if kind is Prologue or campaign["setup"]:
                 try:
                     set_up.launch(self._scratch)
                 except OSError as error:
@@ -302,10 +305,7 @@ class Worker:
             if isinstance(child, Attempt):
                 self._judge(child)
             elif isinstance(child, SetUp):
-                child.conclude()
-                if child.verdict == "stopped":
-                    del self._set_ups[child.campaign["id"], child.campaign["revision"]]
-                self._worklist.not_ready.discard(child.campaign["id"])
+                self._conclude_set_up(child)
         for child in self._children.values():
             if child.kill_at_s is not None and self._now_s >= child.kill_at_s:
                 child.signal(signal.SIGKILL)
@@ -316,6 +316,17 @@ class Worker:
                     self._conclude(attempt, self._leaving or outcome)
                 else:
                     self._doubted.append((until_s, attempt, outcome))
+
+    def _conclude_set_up(self, set_up: SetUp) -> None:
+        campaign = set_up.campaign
+        set_up.conclude()
+        is_prepared = isinstance(set_up, Prologue) and not set_up.failure and not self._leaving
+        if is_prepared:
+            self._prologues_done.add(campaign["prologue"]["id"])
+            self._outbox.append({"k": "prologue", "campaign": campaign["id"], "id": campaign["prologue"]["id"]})
+        if is_prepared or set_up.verdict == "stopped":
+            del self._set_ups[campaign["id"], campaign["revision"]]
+        self._worklist.not_ready.discard(campaign["id"])
 
     def _judge(self, attempt: Attempt) -> None:
         # After the signal even exit code 0 proves nothing: a program may catch it and quit with half a result.

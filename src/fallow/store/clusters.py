@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from fallow.formats.site import read_settings
 from fallow.formats.toml import read_toml
-from fallow.model.campaign import LOCAL
+from fallow.model.campaign import LOCAL, cluster_name, settings_of
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.settings import CLUSTER_KEYS, ClusterSettings, Site
+from fallow.model.settings import CLUSTER_KEYS, ClusterSettings, Site, parse_setting
 from fallow.store import files
 from fallow.store.home import Home
 
@@ -39,11 +39,13 @@ def read_written(home: Home, name: str) -> dict[str, Any]:
     return read_toml(path).data if path.exists() else {"kind": LOCAL}
 
 
-def read(home: Home, name: str, site: Site) -> ClusterSettings:
+def read(home: Home, place: str, site: Site) -> ClusterSettings:
+    """`place` is a cluster's name, perhaps with a campaign's own settings. Its options add to the cluster's."""
+    name = cluster_name(place)
     path = path_of(home, name)
-    if not path.exists():
-        return under_site(name, {"kind": LOCAL}, site)
-    fields = read_settings(read_toml(path), CLUSTER_KEYS)
+    fields = read_settings(read_toml(path), CLUSTER_KEYS) if path.exists() else {"kind": LOCAL}
+    for field, value in (parse_setting(*item, CLUSTER_KEYS) for item in settings_of(place).items()):
+        fields[field] = (*fields.get(field, site.defaults.get(field, ())), *value) if field == "options" else value
     if "kind" not in fields:
         raise InputError("the cluster has no kind", 'add kind = "slurm"', path=path)
     return under_site(name, fields, site)

@@ -55,9 +55,12 @@ class TomlFile:
 
 
 def read_toml(path: Source) -> TomlFile:
-    name = display_name(path)
+    return parse_toml(numbered_lines(path), display_name(path))
+
+
+def parse_toml(numbered: Iterable[tuple[int, str]], name: str) -> TomlFile:
     lines, chars = [], 0
-    for number, line in numbered_lines(path):
+    for number, line in numbered:
         lines.append(line)
         chars += len(line) + 1
         if chars > MAX_TOML_CHARS:

@@ -4,7 +4,10 @@ import os
 import re
 
 from fallow.formats.dax import read_dax
+from fallow.formats.fan_out import expand
+from fallow.formats.flow import Flow, flow_in
 from fallow.formats.text import Source, display_name, open_text
+from fallow.formats.toml import parse_toml
 from fallow.formats.wfformat import read_wfformat
 from fallow.model.errors import InputError
 from fallow.model.workflow import Workflow
@@ -13,6 +16,20 @@ MAX_WORKFLOW_CHARS = 1_000_000_000
 
 
 def read_workflow(path: Source) -> Workflow:
+    found = _read(path)
+    return found if isinstance(found, Workflow) else expand(found).graph
+
+
+def read_flow(path: Source) -> Flow:
+    """A workflow that can be run."""
+    found = _read(path)
+    if isinstance(found, Workflow):
+        remedy = "give it to `fallow flow simulate`, or write the workflow in TOML"
+        raise InputError("WfFormat and DAX do not say how to run their tasks here", remedy, path=found.path, line=1)
+    return found
+
+
+def _read(path: Source) -> Workflow | Flow:
     name = display_name(path)
     with open_text(path) as stream:
         text = stream.read(1 << 16)
@@ -26,4 +43,9 @@ def read_workflow(path: Source) -> Workflow:
         return read_wfformat(text.rstrip("\x1a"), name, default_name)
     if re.match(r"\s*<", text):
         return read_dax(text, name, default_name)
-    raise InputError("this is not a workflow", "give WfFormat or DAX", path=name, line=1)
+    if not re.search(r"(?m)^\s*(?:\[|[\w\"'.-]+\s*=)", text):
+        raise InputError("this is not a workflow", "give WfFormat, DAX, or TOML with [[task]]", path=name, line=1)
+    if undecoded := re.search("[\udc80-\udcff]", text):
+        line = text.count("\n", 0, undecoded.start()) + 1
+        raise InputError("the line is not UTF-8 text", "save the file as UTF-8", path=name, line=line)
+    return flow_in(parse_toml(enumerate(text.removesuffix("\n").split("\n"), start=1), name))

@@ -8,6 +8,9 @@ from support.user import User, need_the_test_bed
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The OAR test bed answers everywhere on its machine, which would make that a login node for every test.
+os.environ["FALLOW_LOGIN_NODE"] = "no"
+
 # Each of several test processes has a Slurm of its own.
 if "FALLOW_TEST_BEDS" in os.environ and "PYTEST_XDIST_WORKER" in os.environ:
     bed = os.environ["FALLOW_TEST_BEDS"] + os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw")

@@ -62,6 +62,7 @@ def test_bundles_that_never_start_pause_the_campaign_with_the_reason(on_slurm):
 
 def test_no_campaign_lands_on_a_login_node_by_accident(on_slurm):
     on_slurm.cluster = None
+    del on_slurm.env["FALLOW_LOGIN_NODE"]
     assert "--cluster big" in on_slurm.fallow("run", "echo {}", "--range", "1-2", status=2).said
     on_slurm.fallow("run", "echo {}", "--range", "1-2", "--cluster", "local")
     on_slurm.fallow("run", "echo {}", "--range", "1-2", env={"SLURM_JOB_ID": "1"})
@@ -160,6 +161,8 @@ def test_a_minute_without_the_controller_and_a_bundles_time_limit_lose_nothing(o
 
 def test_a_frozen_controller_does_not_make_this_a_login_node(on_slurm):
     on_slurm.cluster = None
+    del on_slurm.env["FALLOW_LOGIN_NODE"]
+    on_slurm.shim("oarstat", "exit 25")
     operator("freeze")
     try:
         on_slurm.fallow("run", "echo {}", "--range", "1-2")

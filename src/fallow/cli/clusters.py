@@ -22,12 +22,22 @@ ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's 
 @cluster.command()
 def add(
     name: ClusterName,
-    kind: Annotated[str | None, typer.Option(metavar="slurm|local", help="Default: slurm.")] = None,
-    partition: Annotated[str | None, typer.Option(help="Default: the likeliest preemptible one.")] = None,
+    kind: Annotated[str | None, typer.Option(metavar="slurm|oar|local", help="Default: slurm.")] = None,
+    partition: Annotated[
+        str | None, typer.Option("--partition", "--queue", help="Default: the likeliest preemptible one.")
+    ] = None,
     qos: Annotated[str | None, typer.Option(help="For sites that preempt by QOS.")] = None,
-    account: Annotated[str | None, typer.Option(help="For sites with a guest or scavenger account.")] = None,
+    account: Annotated[
+        str | None, typer.Option("--account", "--project", help="Who is charged, where the site asks for that.")
+    ] = None,
     sbatch: Annotated[
-        list[str] | None, typer.Option(metavar="OPTION", help="Passed on to sbatch: --sbatch=--constraint=avx512.")
+        list[str] | None,
+        typer.Option(
+            "--sbatch",
+            "--oarsub",
+            metavar="OPTION",
+            help="Passed on: --sbatch=--constraint=avx512, --oarsub='-t night'.",
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as cycle=5s or folder=/scratch/me.")

@@ -1,6 +1,5 @@
 """Commands for the driver itself."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -41,5 +40,6 @@ def start(
 def run(as_job_on: Annotated[str | None, typer.Option(hidden=True)] = None) -> None:
     """Be the driver, in the foreground, until there is nothing left to do."""
     from fallow.api import driving
+    from fallow.clusters.kinds import own_job_id
 
-    driving.run_driver(as_job_on, os.environ.get("SLURM_JOB_ID") if as_job_on else None)
+    driving.run_driver(as_job_on, own_job_id() if as_job_on else None)

@@ -73,6 +73,7 @@ class Scheduler(ABC):
         self.settings = settings
         self.exchange = exchange
         self.reads_gantt = False  # whether polls should also fetch the normal jobs
+        self.saving_s = 0.0  # the longest that a task may take over its checkpoint
 
     @abstractmethod
     def poll(self, known: Sequence[KnownJob]) -> ClusterView:

@@ -63,7 +63,7 @@ def try_a_job(home: Home, scheduler: Scheduler, site: Site, wait_s: float, say: 
         if error := next((reply.error for reply in scheduler.exchange.perform(writes) if reply.error), ""):
             return [Finding("problem", "folder", f"{error}; choose another with --set folder=PATH")]
         submission = scheduler.start(launch)
-        if submission.is_refused:
+        if submission.is_refused or (submission.job_id and submission.error):
             return [Finding("problem", "submission", submission.error)]
         say(f"Submitted a test job; waiting up to {format_duration(wait_s)} for it to run.")
         started_s = time.monotonic()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from fallow.clusters.batch import BUNDLE_TAG, TAG
 from fallow.model.cluster import ClusterUnavailable, Fate, JobState, NormalJob, TaggedJob
 from fallow.model.errors import InputError
 from fallow.model.hostlist import expand_hostlist
@@ -22,8 +23,7 @@ GANTT_FIELDS = "%A|%u|%C|%T|%S|%l|%N|%Y|%j"
 _NODE_ROW = re.compile(
     r"([^\s|]+)\|\d+/(\d+)/\d+/(\d+)\|([^|]*)\|(\d+)\+?\|(\d*)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|"
 )
-_TAG = r"fallow-[0-9a-f]{8}-[0-9a-z]+"
-_JOB_ROW = re.compile(rf"({_TAG})\|(\d+)\|([A-Z_]+)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)\|")
+_JOB_ROW = re.compile(rf"({TAG})\|(\d+)\|([A-Z_]+)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)\|")
 
 _GANTT_ROW = re.compile(r"(\d+)\|([^|]*)\|(\d+)\|(RUNNING|PENDING)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)")
 
@@ -130,7 +130,7 @@ def parse_jobs(text: str, id_suffix: str = "") -> list[JobRow]:
     for line in map(str.strip, text.splitlines()):
         match = _JOB_ROW.fullmatch(line)
         if match is None:
-            if re.search(rf"{_TAG}\|", line):
+            if re.search(rf"{TAG}\|", line):
                 # Passing it over would make the job seem to have vanished.
                 raise ClusterUnavailable(f"squeue printed a row that cannot be read: {line[:200]}")
             continue
@@ -153,7 +153,7 @@ def parse_gantt(text: str, nodes: Collection[str], now: float) -> list[NormalJob
         job_id, user, cores, state, start, limit, held, planned, name = match.groups()
         where = nodes_in(held) or nodes_in(planned)
         ours = tuple(node for node in where if node in nodes)
-        if (ours or not where) and not re.fullmatch(r"fallow-[0-9a-f]{8}-[0-9a-f]+", name):
+        if (ours or not where) and not BUNDLE_TAG.fullmatch(name):
             share = int(cores) * len(ours) // len(where) if where else int(cores)
             start_s = float(start) - now if start.isdigit() else None
             jobs.append(NormalJob(job_id, user, share, state == "RUNNING", start_s, clock_to_seconds(limit), ours))

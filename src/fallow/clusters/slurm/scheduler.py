@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
+from fallow.clusters.batch import DRIVER_JOB_REMEDY, complaint, lines_that_find_python
 from fallow.clusters.exchange import Exchange, Run
 from fallow.clusters.slurm import replies, site
-from fallow.clusters.slurm.client import Client, complaint
+from fallow.clusters.slurm.client import Client
 from fallow.clusters.slurm.options import SbatchOptions
 from fallow.clusters.slurm.replies import MEBIBYTE, JobRow, NodeRow
 from fallow.model.cluster import (
@@ -42,11 +43,7 @@ _DRIVER_MEMORY = "500M"
 
 # Only a step hears of a preemption when the grace time begins; the batch script hears when it is over.
 _SCRIPT = """#!/bin/sh
-for python in {pythons}; do
-    "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2>/dev/null && break
-    python=
-done
-[ -n "$python" ] || {{ echo "fallow: this node has no Python 3.6 or later; set one with python=PATH" >&2; exit 1; }}
+{find_python}
 if [ -n "$SLURM_JOB_END_TIME" ] && [ -n "$SLURM_JOB_START_TIME" ]; then
     left=$((SLURM_JOB_END_TIME - $(date +%s)))
 else
@@ -201,10 +198,9 @@ class Slurm(Scheduler):
         return [*arguments, *options.passed_on]
 
     def _script(self, launch: Launch) -> str:
-        pythons = [self.settings.python] if self.settings.python else ["/usr/bin/python3", "python3"]
         srun = f"srun --quiet --nodes=1 --ntasks=1 --cpus-per-task={launch.request.cores} --mpi=none --export=ALL "
         return _SCRIPT.format(
-            pythons=shlex.join([*pythons, *(["/usr/libexec/platform-python"] if not self.settings.python else [])]),
+            find_python=lines_that_find_python(self.settings),
             srun=srun if self.settings.srun else "",
             runner=shlex.quote(launch.runner),
             settings=shlex.quote(launch.runner_argument()),
@@ -282,8 +278,7 @@ class Slurm(Scheduler):
         (reply,) = self.client.try_all(sbatch)
         if reply.exit_code != 0:
             raise ClusterUnavailable(
-                f"the driver's job was not accepted ({complaint(sbatch, reply)}); "
-                f"see the settings driver_partition, driver_options and driver_time"
+                f"the driver's job was not accepted ({complaint(sbatch, reply)}); {DRIVER_JOB_REMEDY}"
             )
 
     def dismiss_driver_job(self, name: str) -> None:

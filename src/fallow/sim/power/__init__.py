@@ -1,0 +1,1 @@
+"""Power states in the simulator."""

@@ -1,0 +1,48 @@
+"""A user's own power policy, whose mistakes must not end in a traceback or a wrong count."""
+
+import inspect
+from pathlib import Path
+
+from fallow.model.errors import InputError
+from fallow.model.node_masks import NodeMasks
+from fallow.model.plugins import plugin_fault
+from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
+
+
+class Guarded(PowerPolicy):
+    def __init__(self, inner: PowerPolicy, name: str) -> None:
+        self._inner = inner
+        self._file = Path(name.rpartition(":")[0] or inspect.getfile(type(inner)))
+        self.rations = inner.rations
+
+    def begin(self, nodes: NodeMasks, now_s: float) -> int | None:
+        try:
+            return self._inner.begin(nodes, now_s)
+        except Exception as error:
+            raise self._fault(error, now_s) from error
+
+    def step(self, seen: PowerObservation) -> PowerDecision:
+        try:
+            return _checked(self._inner.step(seen), seen)
+        except Exception as error:
+            raise self._fault(error, seen.now_s) from error
+
+    def _fault(self, error: Exception, now_s: float) -> InputError:
+        fault = error if isinstance(error, InputError) else plugin_fault(error, self._file)
+        return InputError(f"at {now_s:.15g} s: {fault.cause}", fault.remedy, path=self._file, line=fault.line)
+
+
+def _checked(decision: object, seen: PowerObservation) -> PowerDecision:
+    if not isinstance(decision, PowerDecision):
+        raise InputError(f"the power policy returned {decision!r:.80}", "return a PowerDecision from step")
+    for verb, nodes, source, allowed in (
+        ("off", decision.switch_off, "idle", seen.idle),
+        ("on", decision.switch_on, "asleep", seen.asleep),
+    ):
+        if not isinstance(nodes, int) or nodes & ~allowed or seen.nodes.touched(nodes) != nodes:
+            raise InputError(f"the power policy switched {verb} what it may not", f"take whole nodes from seen.{source}")
+    if not decision.wake_s > seen.now_s:
+        raise InputError(f"the power policy asked to be woken at {decision.wake_s!r}", "give a time after seen.now_s")
+    if decision.usable_cores is not None and decision.usable_cores < 1:
+        raise InputError("the power policy left no core usable", "give usable_cores of at least 1")
+    return decision

@@ -83,7 +83,6 @@ def test_a_cluster_without_a_workload_has_no_jobs():
         ('[[failure]]\nat = "1s"\nnodes = "7"', "there is no node 7"),
         ('[failure]\nat = "1s"', "write [[failure]]"),
         ("[generator]", "both from a file and from a generator"),
-        ('[power]\npolicy = "none"', "s.toml:3: this version does not simulate power states"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(text, message):

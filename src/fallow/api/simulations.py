@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fallow.formats.power_sections import PowerSection
 from fallow.formats.run_folder import HarvestRows, check_run_folder, write_run_folder
 from fallow.formats.scenario import Scenario, load_scenario
 from fallow.formats.scenario_sections import (
@@ -19,7 +20,9 @@ from fallow.formats.scenario_sections import (
 from fallow.formats.text import Source
 from fallow.model.harvest import HarvestPolicy
 from fallow.model.jobs import Schedule
+from fallow.model.power_record import PowerRecord
 from fallow.policies.scheduling.scheduler import Scheduler
+from fallow.report.energy import energy_figures
 from fallow.report.metrics import summarise
 from fallow.sim.building import build_simulation
 from fallow.sim.harvest import Harvest
@@ -36,6 +39,8 @@ class Outcome:
     schedule: Schedule
     # The rows of tasks.csv and control.csv, if the scenario harvests.
     harvest: HarvestRows | None = None
+    # The nodes' states and power over time, if the scenario counts energy.
+    power: PowerRecord | None = None
 
 
 def prepare(
@@ -70,7 +75,8 @@ def simulate(
         file = _scheduler_file(scenario)
         raise error.at(file) if file and scheduler is None else error from None
     schedule = simulation.schedule()
-    result = _result(scenario, schedule, harvest)
+    power = _power(simulation)
+    result = _result(scenario, schedule, harvest, power)
     rows = None if harvest is None else HarvestRows(harvest.attempts, harvest.control)
     if out is not None:
         resolved = scenario.resolved()
@@ -79,13 +85,13 @@ def simulate(
         if controller is not None:
             resolved["harvest"]["controller"] = type(controller).__name__
         write_run_folder(Path(out), schedule, resolved, result, rows)
-    return Outcome(result, schedule, rows)
+    return Outcome(result, schedule, rows, power)
 
 
 def blank_result(scenario: Scenario) -> dict[str, Any]:
     """The result before anything has run, for the names of its figures."""
     simulation, harvest = _built(scenario)
-    return _result(scenario, simulation.schedule(), harvest)
+    return _result(scenario, simulation.schedule(), harvest, _power(simulation))
 
 
 def _built(
@@ -96,8 +102,17 @@ def _built(
     return simulation, Harvest(simulation, scenario, controller) if harvests else None
 
 
-def _result(scenario: Scenario, schedule: Schedule, harvest: Harvest | None) -> dict[str, Any]:
-    result = summarise(schedule, scenario.section(MetricsSection).slowdown_threshold_s)
+def _power(simulation: Simulation) -> PowerRecord | None:
+    return None if simulation.energy is None else simulation.energy.record(simulation.now_s)
+
+
+def _result(
+    scenario: Scenario, schedule: Schedule, harvest: Harvest | None, power: PowerRecord | None
+) -> dict[str, Any]:
+    threshold_s = scenario.section(MetricsSection).slowdown_threshold_s
+    result = summarise(schedule, threshold_s)
+    if power is not None:
+        result["energy"] = energy_figures(power, schedule.runs, threshold_s)
     return result if harvest is None else result | {"harvest": harvest.result()}
 
 
@@ -106,6 +121,8 @@ def input_files(scenario: Scenario) -> list[Path]:
     names = [scenario.section(WorkloadSection).file, platform.file, platform.events, scheduler_file]
     names += [campaign.durations_file for campaign in scenario.sections(CampaignSection)]
     names.append(scenario.section(HarvestSection).controller.rpartition(":")[0])
+    power = scenario.section(PowerSection)
+    names += [power.policy.rpartition(":")[0], power.price_file, power.carbon_file]
     return [Path(name) for name in names if name]
 
 

@@ -1,14 +1,13 @@
 """The `[power]` and `[[node_power]]` sections, of a scenario and of `fallow power run` alike."""
 
-# ruff: noqa: RUF009 - `key` is `dataclasses.field` under another name
-
 from dataclasses import dataclass, field
 from typing import Any
 
 from fallow.formats import scenario_values as read
 from fallow.formats.scenario_values import key
 from fallow.model.errors import InputError
-from fallow.model.power import MODELS, parse_power_w
+from fallow.model.power import MODELS
+from fallow.model.units import parse_power_w
 from fallow.policies.power import DEFAULT_POLICY
 
 _LEVEL = read.number(-1e9, 1e9)

@@ -57,12 +57,12 @@ def read_recording(path: Source, columns: Mapping[str, str]) -> Recorded:
             raise InputError(f"there are more than {_MOST_ROWS:,} rows", "keep the experiment's", path=name, line=line)
     if len(rows) < 2:
         raise InputError("the table has fewer than two rows", "record a row for each cycle", path=name)
-    has_decimal_commas = _has_decimal_commas(rows, name)
+    with_commas = has_decimal_commas(rows, name)
     values: dict[str, list[float]] = {role: [] for role in positions}
     for line, row in rows:
         try:
             for role, text in row.items():
-                values[role].append(_value(role, text, has_decimal_commas))
+                values[role].append(parse_cell(role, text, with_commas))
             if len(times := values.get("time", [])) > 1 and times[-1] <= times[-2]:
                 raise InputError(f"the time {row['time']} is not after the last", "sort the rows, and remove repeats")
         except InputError as error:
@@ -109,7 +109,7 @@ def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -
     return positions
 
 
-def _has_decimal_commas(rows: list[tuple[int | None, dict[str, str]]], name: str) -> bool:
+def has_decimal_commas(rows: list[tuple[int | None, dict[str, str]]], name: str) -> bool:
     with_commas = [(line, text) for line, row in rows for text in row.values() if "," in text]
     if not with_commas or not all(_GROUPED.fullmatch(text) for _, text in with_commas):
         return bool(with_commas)
@@ -120,13 +120,13 @@ def _has_decimal_commas(rows: list[tuple[int | None, dict[str, str]]], name: str
     raise InputError(cause, "save the numbers with a decimal point and no grouping", path=name, line=line)
 
 
-def _value(role: str, text: str, has_decimal_commas: bool) -> float:
+def parse_cell(role: str, text: str, with_commas: bool) -> float:
     """NaN for an output that is missing."""
     if role == "output" and text.casefold() in _MISSING:
         return math.nan
     plain = re.sub(r"[\s']", "", text).replace("\N{MINUS SIGN}", "-")
     if "," in plain:
-        plain = plain.replace(".", "").replace(",", ".") if has_decimal_commas else plain.replace(",", "")
+        plain = plain.replace(".", "").replace(",", ".") if with_commas else plain.replace(",", "")
     try:
         value = float(plain)
     except ValueError:

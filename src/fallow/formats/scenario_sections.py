@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fallow.formats import scenario_values as read
+from fallow.formats.power_sections import NodePowerSection, PowerSection
 from fallow.formats.scenario_values import key
 from fallow.model.campaign import MAX_TASKS
 from fallow.model.distributions import Distribution
@@ -125,9 +126,14 @@ TABLES: dict[str, type] = {
     "scheduler": SchedulerSection,
     "metrics": MetricsSection,
     "harvest": HarvestSection,
+    "power": PowerSection,
 }
-LISTS: dict[str, type] = {"failure": FailureSection, "reservation": ReservationSection, "campaign": CampaignSection}
+LISTS: dict[str, type] = {
+    "failure": FailureSection,
+    "reservation": ReservationSection,
+    "campaign": CampaignSection,
+    "node_power": NodePowerSection,
+}
 NOT_SIMULATED = {
     "file_server": "a file server",
-    "power": "power states",
 }

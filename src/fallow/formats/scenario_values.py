@@ -71,12 +71,12 @@ def each(read_one: Reader) -> Reader:
     return read
 
 
-def steps(value: Any) -> tuple[tuple[float, float], ...]:
+def steps(value: Any, read_level: Reader | None = None) -> tuple[tuple[float, float], ...]:
     """One number for all time, or pairs of a time and the number from then on."""
     pairs = value if isinstance(value, list) else [["0s", value]]
     if not pairs or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise InputError(f"{value!r} is not a list of steps", 'write it like [["0s", 10], ["1h", 30]]')
-    read = tuple((duration(time), number(0, 1e12)(level)) for time, level in pairs)
+    read = tuple((duration(time), (read_level or number(0, 1e12))(level)) for time, level in pairs)
     if any(later[0] <= earlier[0] for earlier, later in pairwise(read)):
         raise InputError("the steps are out of order", "give their times from the earliest on")
     return read

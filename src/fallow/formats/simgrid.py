@@ -1,9 +1,10 @@
-"""SimGrid platform files, as far as they say which hosts compute."""
+"""SimGrid platform files, as far as they say which hosts compute, how fast, and what they draw."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fallow.formats.simgrid_power import speed_and_power
 from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError
 from fallow.model.platform import MAX_NODES, Node, Platform
@@ -14,6 +15,8 @@ _HOST_TAGS = ("host", "peer", "cluster", "cabinet")
 @dataclass
 class _Hosts:
     names: list[str]
+    attributes: dict[str, str]
+    line: int
     properties: dict[str, str] = field(default_factory=dict)
 
 
@@ -24,19 +27,26 @@ def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
 
     def visit(tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
         if tag in _HOST_TAGS:
-            groups.append(_Hosts(_host_names(tag, attributes, MAX_NODES - host_count[0])))
+            groups.append(_Hosts(_host_names(tag, attributes, MAX_NODES - host_count[0]), attributes, line))
             host_count[0] += len(groups[-1].names)
         elif tag == "prop" and around and around[-1] in _HOST_TAGS:
             groups[-1].properties[attributes.get("id", "")] = attributes.get("value", "")
 
     walk_xml(text, name, visit)
     computing = [group for group in groups if group.properties.get("role") not in ("master", "storage")]
-    hosts = sorted(host for group in computing for host in group.names if host != "master_host")
+    hosts = sorted((host for group in computing for host in _nodes(group, name)), key=lambda node: node.name)
     if not hosts:
         raise InputError("the platform has no host that computes", "add a <cluster> or a <host>", path=name)
-    has_wattages = any(key.startswith("watt") for group in computing for key in group.properties)
-    notes = ["The platform's wattages are not used: energy is not simulated."] * has_wattages
-    return Platform([Node(host, 1) for host in hosts]), notes
+    has_gaps = len({host.power is None for host in hosts}) > 1
+    return Platform(hosts), ["The platform's hosts with no wattages draw what power.model says."] * has_gaps
+
+
+def _nodes(group: _Hosts, file_name: str) -> list[Node]:
+    try:
+        speed, power = speed_and_power(group.attributes, group.properties)
+    except InputError as error:
+        raise error.at(file_name, group.line) from None
+    return [Node(host, 1, flops_per_s=speed, power=power) for host in group.names if host != "master_host"]
 
 
 def _host_names(tag: str, attributes: dict[str, str], room: int) -> list[str]:

@@ -10,7 +10,9 @@ _PREFIXES = {"k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18, "": 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 
-def speed_and_power(attributes: Mapping[str, str], properties: Mapping[str, str]) -> tuple[float | None, PowerModel | None]:
+def speed_and_power(
+    attributes: Mapping[str, str], properties: Mapping[str, str]
+) -> tuple[float | None, PowerModel | None]:
     """Flops a second and the figures, in the power state in which the host starts."""
     speeds = [_flops_per_s(text) for text in attributes.get("speed", "").split(",")]
     first = attributes.get("pstate", "0").strip()
@@ -33,7 +35,9 @@ def speed_and_power(attributes: Mapping[str, str], properties: Mapping[str, str]
         raise InputError(f"sleep_pstates is {properties['sleep_pstates'][:40]!r}", remedy)
     off, halting, booting = (watts[number] for number in states)
     # A switch is one flop of work in its own state.
-    return speeds[state], PowerModel(computing_w, idle_w, off[0], booting[1], 1 / boot_speed, halting[1], 1 / halt_speed)
+    return speeds[state], PowerModel(
+        computing_w, idle_w, off[0], booting[1], 1 / boot_speed, halting[1], 1 / halt_speed
+    )
 
 
 def _flops_per_s(text: str) -> float | None:

@@ -88,3 +88,15 @@ class CoreSet(Struct, frozen=True, gc=False):
 
 
 NO_CORES = CoreSet()
+
+
+def lowest_bits(mask: int, count: int) -> int:
+    """The `count` (at least 1) lowest cores of a mask, or all if it has fewer."""
+    if mask.bit_count() <= count:
+        return mask
+    # Widening by the shortfall never overshoots, and long runs of free cores take one round.
+    width = (mask & -mask).bit_length() - 1 + count
+    while missing := count - (lowest := mask & ((1 << width) - 1)).bit_count():
+        rest = mask >> width
+        width += (rest & -rest).bit_length() - 1 + missing
+    return lowest

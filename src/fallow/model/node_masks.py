@@ -8,6 +8,8 @@ from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.platform import Platform
 from fallow.model.power import PowerModel
 
+MAX_POWERED_CORES = 2_000_000
+
 Kind = TypeVar("Kind")
 
 
@@ -28,7 +30,7 @@ class NodeMasks:
         self._is_one_core_each = max(sizes) == 1
         self._lasts = self.all if self._is_one_core_each else CoreSet.of(ends).mask()
         self._others = self.all ^ self._lasts
-        self._lasts_by_size = [(size, mask & self._lasts) for size, mask in self._by_kind(sizes)]
+        self._by_size = self._by_kind(sizes)
 
     def touched(self, cores: int) -> int:
         """The nodes that have any of these cores."""
@@ -39,6 +41,10 @@ class NodeMasks:
 
     def count(self, nodes: int) -> int:
         return (nodes & self._lasts).bit_count()
+
+    def share(self, cores: int) -> float:
+        """How many nodes these cores are worth."""
+        return sum((cores & alike).bit_count() / size for size, alike in self._by_size)
 
     def lowest(self, nodes: int, count: int) -> int:
         """The first `count` of these nodes, or all if they are fewer."""
@@ -59,8 +65,8 @@ class NodeMasks:
         if self._is_one_core_each:
             return lasts
         nodes = 0
-        for size, all_lasts in self._lasts_by_size:
-            some = lasts & all_lasts
+        for size, alike in self._by_size:
+            some = lasts & alike
             nodes |= (some << 1) - (some >> (size - 1))
         return nodes
 

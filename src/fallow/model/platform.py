@@ -9,6 +9,10 @@ from typing import Literal
 from msgspec import Struct
 
 from fallow.model.cores import CoreSet
+from fallow.model.errors import InputError, unknown_name
+from fallow.model.hostlist import expand_hostlist
+from fallow.model.power import PowerModel
+from fallow.model.units import counted
 
 MAX_NODES = 1_000_000
 MAX_CORES = 100_000_000
@@ -20,6 +24,9 @@ class Node(Struct, frozen=True, gc=False):
     memory_bytes: int | None = None
     gpus: int = 0
     partitions: tuple[str, ...] = ()
+    # As a SimGrid platform gives them.
+    flops_per_s: float | None = None
+    power: PowerModel | None = None
 
 
 class Platform:
@@ -41,6 +48,10 @@ class Platform:
     def cores_of(self, nodes: Iterable[int]) -> CoreSet:
         return CoreSet.of_spans((self._first_cores[node], self._first_cores[node + 1]) for node in nodes)
 
+    def first_core(self, node: int) -> int:
+        """Also how many cores the nodes before it have."""
+        return self._first_cores[node]
+
     def node_of(self, core: int) -> int:
         return bisect_right(self._first_cores, core) - 1
 
@@ -55,6 +66,21 @@ class Platform:
         for first, stop in cores.spans():
             for node in range(self.node_of(first), self.node_of(stop - 1) + 1):
                 yield node, min(stop, self._first_cores[node + 1]) - max(first, self._first_cores[node])
+
+
+def chosen_nodes(choice: int | str | None, platform: Platform) -> list[int]:
+    """All nodes, the first so many, or those of a list. Numbered nodes may be listed without brackets: `0-3,7`."""
+    if not isinstance(choice, str):
+        if choice and choice > len(platform.nodes):
+            raise InputError(f"the platform has only {counted(len(platform.nodes), 'node')}", "give fewer")
+        return list(range(choice or len(platform.nodes)))
+    names = expand_hostlist(f"[{choice.replace(' ', '')}]" if not choice.strip("0123456789,- ") else choice)
+    for name in names:
+        if name not in platform.node_by_name:
+            if name.isdigit() and platform.nodes[0].name == "0":
+                raise InputError(f"there is no node {name}", f"they are numbered 0 to {len(platform.nodes) - 1}")
+            raise unknown_name("node", name, platform.node_by_name)
+    return [platform.node_by_name[name] for name in dict.fromkeys(names)]
 
 
 OutageKind = Literal["failure", "drain", "reservation"]

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 JOULES_PER_KWH = 3.6e6
 STATES = ("computing", "idle", "switching_on", "switching_off", "off")
+# Keeps a time that was rounded down from falling before the change that it names.
+_INSTANT_S = 1e-5
 
 
 class PowerModel(Struct, frozen=True, gc=False):
@@ -37,13 +39,23 @@ class Tariff(Struct, frozen=True):
 
     times_s: tuple[float, ...]
     values: tuple[float, ...]
+    # The series starts again after this long.
+    repeat_s: float | None = None
 
-    def at(self, time_s: float) -> float:
-        return self.values[max(0, bisect_right(self.times_s, time_s) - 1)]
+    def at(self, time_s: float) -> tuple[float, float]:
+        """The value, and when it next changes."""
+        times_s, shift_s, end_s = self.times_s, 0.0, inf
+        if self.repeat_s and len(times_s) > 1:
+            shift_s = (time_s - times_s[0] + _INSTANT_S) // self.repeat_s * self.repeat_s
+            end_s = times_s[0] + self.repeat_s
+        position = max(1, bisect_right(times_s, time_s - shift_s + _INSTANT_S))
+        return self.values[position - 1], shift_s + (times_s[position] if position < len(times_s) else end_s)
 
-    def next_change_s(self, time_s: float) -> float:
-        position = bisect_right(self.times_s, time_s)
-        return self.times_s[position] if position < len(self.times_s) else inf
+
+class EnergyBudget(Struct, frozen=True):
+    energy_j: float
+    from_s: float
+    to_s: float
 
 
 class PowerReading(Struct, frozen=True, gc=False):

@@ -14,6 +14,7 @@ _SECONDS_BY_UNIT = {
     **dict.fromkeys(("w", "week", "weeks"), 604800.0),
 }
 _SIZE_PREFIXES = "kmgtp"
+_FACTOR_BY_PREFIX = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
 def parse_duration_s(text: str) -> float:
@@ -81,3 +82,28 @@ def format_size(size_bytes: float) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 task`, `2,000 tasks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def parse_power_w(value: object) -> float:
+    """Read `95W` or `1.2kW`. A bare number is watts."""
+    match = re.fullmatch(rf"({_NUMBER}) *(?:([kKMG]?)[wW])?", str(value).strip())
+    if not match:
+        raise InputError(f"{value!r} is not a power", 'write it like "95W" or "1.2kW"')
+    return float(match[1]) * _FACTOR_BY_PREFIX[match[2] or ""]
+
+
+def parse_energy_j(value: object) -> float:
+    """Read `500kWh`, `1.5MWh` or `20MJ`."""
+    match = re.fullmatch(rf"({_NUMBER}) *([kKMG]?)(J|[wW]h)", str(value).strip())
+    if not match:
+        raise InputError(f"{value!r} is not an energy", 'write it like "500kWh", "1.5MWh" or "20MJ"')
+    return float(match[1]) * _FACTOR_BY_PREFIX[match[2]] * (1 if match[3] == "J" else 3600)
+
+
+def format_power(power_w: float) -> str:
+    return f"{power_w:.0f} W" if power_w < 999.5 else f"{power_w / 1000:,.1f} kW"
+
+
+def format_energy(energy_j: float) -> str:
+    kwh = energy_j / 3.6e6
+    return f"{kwh:,.0f} kWh" if kwh >= 1000 else f"{kwh:.4g} kWh"

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import Any
 
 from fallow.model.jobs import Run
-from fallow.model.power import JOULES_PER_KWH, STATES, PowerRecord, Tariff
+from fallow.model.power import JOULES_PER_KWH, STATES, Tariff
+from fallow.model.power_record import PowerRecord
 from fallow.model.units import counted, format_energy, format_power
 
 MONTH_S = 30 * 86400.0
@@ -64,7 +65,9 @@ def energy_in_words(energy: Mapping[str, Any], jobs: int) -> dict[str, str]:
     if "co2_kg" in energy:
         words["CO2"] = f"{energy['co2_kg']:,.{0 if energy['co2_kg'] >= 100 else 2}f} kg"
     if all_s := sum(energy["node_s"].values()):
-        shares = (f"{state.replace('_', ' ')} {time_s / all_s:.1%}" for state, time_s in energy["node_s"].items() if time_s)
+        shares = (
+            f"{state.replace('_', ' ')} {time_s / all_s:.1%}" for state, time_s in energy["node_s"].items() if time_s
+        )
         words["Node time"] = ", ".join(shares)
     words["Switches"] = f"{energy['switches']:,}"
     if jobs:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from fallow.formats.batsim import time_computing
 from fallow.formats.sacct import SACCT_COMMAND, STILL_RUNNING, SacctOptions
 from fallow.formats.scenario import Scenario
 from fallow.formats.scenario_sections import GeneratorSection, PlatformSection, SchedulerSection, WorkloadSection
@@ -16,6 +17,7 @@ from fallow.sim.generator import DEFAULT_NODES, generate_workload
 from fallow.sim.normal_jobs import NormalJobs
 from fallow.sim.outages import injected_outages, logged_outages
 from fallow.sim.platforms import nodes_of, platform_of
+from fallow.sim.power.energy import Energy, counts_energy
 from fallow.sim.replayed import ReplayedJobs
 from fallow.sim.scheduled import ScheduledJobs
 from fallow.sim.schedulers import scheduler_of
@@ -39,16 +41,26 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
     notes += assumptions + _selection_notes(workload, selection)
     outages = _outages(scenario, workload, selection, platform, notes)
     jobs: NormalJobs
+    energy = (
+        Energy.of(scenario, workload, platform, selection.origin_s, notes)
+        if counts_energy(scenario, platform)
+        else None
+    )
     if scheduler is None:
         jobs = _replay(scenario, workload, selection, platform, outages, notes)
+        if energy:
+            energy.watch_replay(scenario, jobs)
     else:
-        jobs = ScheduledJobs(platform, selection.jobs, outages, scheduler, score)
+        if energy:
+            jobs = energy.scheduled(scenario, selection.jobs, outages, scheduler, score)
+        else:
+            jobs = ScheduledJobs(platform, selection.jobs, outages, scheduler, score)
         if workload.format == "sacct":
             notes.append(
                 "These jobs were scheduled anew, on one pool of cores. To replay them as they really ran, add"
                 " --policy recorded."
             )
-    return Simulation(jobs, selection.skipped, section.length_s, notes)
+    return Simulation(jobs, selection.skipped, section.length_s, notes, energy)
 
 
 def workload_and_platform(scenario: Scenario) -> tuple[Workload, Platform, list[str]]:
@@ -79,7 +91,9 @@ def workload_and_platform(scenario: Scenario) -> tuple[Workload, Platform, list[
     per_host = scenario.section(PlatformSection).cores_per_node or 1
     if workload.format == "batsim" and per_host > 1:
         workload.jobs = [replace(job, cores=job.cores * per_host) for job in workload.jobs]
-    return workload, *platform_of(scenario, workload)
+    platform, notes = platform_of(scenario, workload)
+    time_computing(workload, platform)
+    return workload, platform, notes
 
 
 def _sacct_options(section: WorkloadSection) -> SacctOptions:

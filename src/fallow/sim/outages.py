@@ -7,9 +7,8 @@ from fallow.formats.sacct import SacctOptions
 from fallow.formats.scenario import Scenario
 from fallow.formats.scenario_sections import FailureSection, ReservationSection
 from fallow.formats.sinfo import read_events
-from fallow.model.errors import InputError, unknown_name
-from fallow.model.hostlist import expand_hostlist
-from fallow.model.platform import Outage, Platform
+from fallow.model.errors import InputError
+from fallow.model.platform import Outage, Platform, chosen_nodes
 from fallow.model.units import counted
 from fallow.sim.generator import stream
 
@@ -26,7 +25,7 @@ def injected_outages(scenario: Scenario, platform: Platform, span_s: tuple[float
             raise scenario.placed(error, "failure", number) from None
     for number, reservation in enumerate(scenario.sections(ReservationSection)):
         try:
-            cores = platform.cores_of(_chosen_nodes(reservation.nodes, platform))
+            cores = platform.cores_of(chosen_nodes(reservation.nodes, platform))
         except InputError as error:
             raise scenario.placed(error, "reservation", number, "nodes") from None
         outages.append(Outage("reservation", reservation.at_s, reservation.at_s + reservation.length_s, cores))
@@ -54,7 +53,7 @@ def logged_outages(
 def _failures(
     section: FailureSection, platform: Platform, span_s: tuple[float, float], seed: int, number: int
 ) -> Iterator[Outage]:
-    nodes, length_s = _chosen_nodes(section.nodes, platform), section.length_s or inf
+    nodes, length_s = chosen_nodes(section.nodes, platform), section.length_s or inf
     if (section.at_s is None) == (section.mean_interval_s is None):
         remedy = 'give at = "2h" for one failure, or every = "90d" for each node\'s mean time between failures'
         raise InputError("a failure needs exactly one of at and every", remedy)
@@ -71,18 +70,3 @@ def _failures(
         while (time_s := time_s + random.expovariate(1 / section.mean_interval_s)) < last_s:
             yield Outage("failure", time_s, time_s + length_s, platform.cores_of([node]), section.requeue)
             time_s += length_s
-
-
-def _chosen_nodes(choice: int | str | None, platform: Platform) -> list[int]:
-    """All nodes, the first so many, or those of a list. Numbered nodes may be listed without brackets: `0-3,7`."""
-    if not isinstance(choice, str):
-        if choice and choice > len(platform.nodes):
-            raise InputError(f"the platform has only {counted(len(platform.nodes), 'node')}", "give fewer")
-        return list(range(choice or len(platform.nodes)))
-    names = expand_hostlist(f"[{choice.replace(' ', '')}]" if not choice.strip("0123456789,- ") else choice)
-    for name in names:
-        if name not in platform.node_by_name:
-            if name.isdigit() and platform.nodes[0].name == "0":
-                raise InputError(f"there is no node {name}", f"they are numbered 0 to {len(platform.nodes) - 1}")
-            raise unknown_name("node", name, platform.node_by_name)
-    return [platform.node_by_name[name] for name in dict.fromkeys(names)]

@@ -39,11 +39,12 @@ class ScheduledJobs(NormalJobs):
         outages: Sequence[Outage],
         scheduler: Scheduler,
         score: Score | None = None,
+        machine: Machine | None = None,
     ) -> None:
         super().__init__(platform, jobs, outages)
         self._scheduler = scheduler
         self._score = score
-        self._machine = Machine(platform.cores)
+        self._machine = machine or Machine(platform.cores)
         self._queue = Queue()
         self._waiting: dict[Job, LoggedJob] = {}
         self._running: dict[Job, RunningJob] = {}

@@ -9,6 +9,7 @@ from math import inf
 from fallow.model.errors import InputError
 from fallow.model.jobs import Job, RunningJob, Schedule
 from fallow.sim.normal_jobs import NormalJobs, Watcher
+from fallow.sim.power.energy import Energy
 
 # Called with the jobs that have ended, and all jobs.
 Progress = Callable[[int, int], None]
@@ -19,10 +20,16 @@ class Simulation:
     """A cluster and its clock. At equal times normal jobs go first, then timed events in the order they were set."""
 
     def __init__(
-        self, jobs: NormalJobs, skipped: Counter[str], window_s: float | None = None, notes: Sequence[str] = ()
+        self,
+        jobs: NormalJobs,
+        skipped: Counter[str],
+        window_s: float | None = None,
+        notes: Sequence[str] = (),
+        energy: Energy | None = None,
     ) -> None:
         self.platform = jobs.platform
         self.window_s = window_s
+        self.energy = energy
         self.now_s = 0.0
         self._jobs = jobs
         self._skipped = skipped

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import floor, inf
 from typing import Literal
 
+from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.horizon import horizon_s, load_core_s
 from fallow.policies.power.observation import PowerDecision, PowerObservation
 from fallow.policies.power.opportunistic import Opportunistic
@@ -30,23 +31,21 @@ class Inertial(Opportunistic):
     growth: Literal["n+1", "2n"] = "n+1"
     future_switches: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def begin(self, nodes: NodeMasks, now_s: float) -> int:
+        super().begin(nodes, now_s)
+        self._usable_nodes, self._usable_cores = len(nodes.platform.nodes), nodes.platform.cores
         self._is_switching_on = False
-        self._moved = self._usable_nodes = self._usable_cores = self._busy_cores = self._periods = 0
+        self._moved = self._busy_cores = self._periods = 0
         self._queued_core_s = 0.0
         self._returns: list[tuple[float, int]] = []
         # The horizon at `_sampled_s`, its integral over this period so far, and its mean over the last.
-        self._horizon_s = self._sampled_s = self._integral = self._mean_s = 0.0
-        self._period_end_s = self._quiet_until_s = -inf
+        self._horizon_s = self._integral = self._mean_s = 0.0
+        self._sampled_s, self._period_end_s, self._quiet_until_s = now_s, now_s + self.period_s, -inf
+        return self._usable_cores
 
     def step(self, seen: PowerObservation) -> PowerDecision:
-        now_s, platform = seen.now_s, seen.nodes.platform
-        if self._first_s is None:
-            self._first_s = self._sampled_s = now_s
-            self._period_end_s = now_s + self.period_s
-            self._usable_nodes, self._usable_cores = len(platform.nodes), platform.cores
-        elif now_s > self._period_end_s:
+        now_s = seen.now_s
+        if now_s > self._period_end_s:
             self._skip_periods(now_s)
         is_period_end = now_s >= self._period_end_s
         has_changed = seen.submitted or seen.started or seen.ended
@@ -79,7 +78,6 @@ class Inertial(Opportunistic):
 
     def _end_period(self, seen: PowerObservation, *, is_steady: bool) -> int:
         """Take the period's step, and return the nodes to switch on."""
-        assert self._first_s is not None
         mean_s = self._integral / self.period_s
         has_risen, is_over = mean_s > self._mean_s + _SAME_S, mean_s >= self.bound_s
         self._mean_s, self._integral = mean_s, 0.0
@@ -121,7 +119,6 @@ class Inertial(Opportunistic):
 
     def _skip_periods(self, now_s: float) -> None:
         """Take up the count at the period that holds `now_s`, after a rest or a live poll that came late."""
-        assert self._first_s is not None
         if now_s > self._quiet_until_s + _SAME_S:
             self._period_end_s = now_s
             return

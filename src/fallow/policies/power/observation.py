@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from math import inf
-from typing import ClassVar, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from fallow.model.jobs import Job, RunningJob
 from fallow.model.node_masks import NodeMasks
+from fallow.model.power import EnergyBudget
 
 
 class PowerObservation(Struct, frozen=True, gc=False):
@@ -62,11 +63,17 @@ class PowerPolicy:
     """
 
     # How the policy holds jobs back, if it does. It then takes the place of the scheduler's EASY backfilling.
-    rations: ClassVar[Literal["cores", "jobs"] | None] = None
+    rations: Literal["cores", "jobs"] | None = None
+    # Set by a policy that keeps to one.
+    budget: EnergyBudget | None = None
 
     @property
     def switches_nodes(self) -> bool:
         return type(self) is not PowerPolicy
+
+    def begin(self, nodes: NodeMasks, now_s: float) -> int | None:
+        """Called once, before any job starts. It may return the first `usable_cores`."""
+        return None
 
     def step(self, seen: PowerObservation) -> PowerDecision:
         """Called whenever a job or a node has changed, and at the last decision's `wake_s`."""

@@ -1,9 +1,10 @@
 """Opportunistic shutdown, as Grid'5000 runs it: a node that has been idle for long enough is switched off."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import ceil, inf
 
 from fallow.model.errors import InputError
+from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
 
 
@@ -14,11 +15,14 @@ class Opportunistic(PowerPolicy):
     idle_s: float = 600.0
     period_s: float = 300.0
     period_only: bool = False
-    _first_s: float | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not 1 <= self.period_s < inf:
             raise InputError("period must be at least 1s", 'write it like "5m"')
+
+    def begin(self, nodes: NodeMasks, now_s: float) -> int | None:
+        self._first_s = now_s
+        return None
 
     def step(self, seen: PowerObservation) -> PowerDecision:
         overdue, next_s = self._overdue(seen)
@@ -27,8 +31,6 @@ class Opportunistic(PowerPolicy):
     def _overdue(self, seen: PowerObservation) -> tuple[int, float]:
         """The nodes to switch off now, and when the next are due."""
         now_s, overdue = seen.now_s, 0
-        if self._first_s is None:
-            self._first_s = now_s
         for since_s, nodes in seen.idle_since:
             due_s = since_s + self.idle_s
             if self.period_only and due_s < inf:

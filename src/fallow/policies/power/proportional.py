@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import floor, inf
 
 from fallow.model.errors import InputError
+from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.observation import PowerDecision, PowerObservation
 from fallow.policies.power.opportunistic import Opportunistic
 
@@ -22,11 +23,15 @@ class Proportional(Opportunistic):
         if not 0 < self.share <= 1:
             raise InputError("share must be above 0 and at most 1", "write it like 0.9")
 
+    def begin(self, nodes: NodeMasks, now_s: float) -> int:
+        super().begin(nodes, now_s)
+        usable_nodes = max(1, floor(self.share * len(nodes.platform.nodes) + 1e-9))
+        self._usable_cores = nodes.platform.first_core(usable_nodes)
+        return self._usable_cores
+
     def step(self, seen: PowerObservation) -> PowerDecision:
-        platform = seen.nodes.platform
-        usable_cores = platform.first_core(max(1, floor(self.share * len(platform.nodes) + 1e-9)))
         overdue, next_s = self._overdue(seen)
-        return PowerDecision(overdue | surplus(seen, usable_cores, overdue), 0, next_s, usable_cores)
+        return PowerDecision(overdue | surplus(seen, self._usable_cores, overdue), 0, next_s, self._usable_cores)
 
 
 def surplus(seen: PowerObservation, usable_cores: int, leaving: int) -> int:

@@ -89,6 +89,8 @@ class DueCores:
     """
 
     def __init__(self) -> None:
+        # Of all running jobs.
+        self.cores = 0
         self._times_s: list[float] = []
         self._cores: dict[float, int] = {}
         self._cursor_s = -inf
@@ -96,6 +98,7 @@ class DueCores:
 
     def add(self, due_s: float, cores: int) -> None:
         """Negative `cores` take a job out."""
+        self.cores += cores
         before = self._cores.get(due_s, 0)
         if before + cores:
             self._cores[due_s] = before + cores

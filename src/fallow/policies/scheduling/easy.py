@@ -31,8 +31,7 @@ class Easy(Scheduler):
         self._due = DueCores()
 
     def step(self, seen: Observation) -> Decision:
-        for run in seen.ended:
-            self._due.add(run.due_s, -run.job.cores)
+        self._follow_running(seen)
         if seen.reservations and _reservation_in_reach(seen):
             return self._step_on_particular_cores(seen)
         now_s, free, backlog = seen.now_s, seen.free_cores, self._backlog
@@ -51,17 +50,26 @@ class Easy(Scheduler):
         passing = self._backfill(seen, head, free, starts)
         return Decision([*starts, *passing]) if starts or passing else NO_CHANGE
 
+    def _follow_running(self, seen: Observation) -> None:
+        for run, assumed_due_s in seen.postponed:
+            self._due.add(assumed_due_s, -run.job.cores)
+            self._due.add(run.due_s, run.job.cores)
+        for run in seen.ended:
+            self._due.add(run.due_s, -run.job.cores)
+
     def _backfill(self, seen: Observation, head: Job, free: int, before: list[Job]) -> Sequence[Job | Placed]:
         """The jobs that pass the head, on the `free` cores that those `before` it have left."""
         shadow_s, spare = self._shadow(head, free)
-        within_s = _time_until(shadow_s, seen.now_s)
+        return self._passing(seen.now_s, free, time_until(shadow_s, seen.now_s), spare)
+
+    def _passing(self, now_s: float, free: int, within_s: float, spare: int) -> list[Job]:
         starts = []
         while job := self._backlog.first_fitting(free, within_s, spare):
             free -= job.cores
             if job.requested_s > within_s:
                 spare -= job.cores
             starts.append(job)
-            self._note_start(job, seen.now_s)
+            self._note_start(job, now_s)
         return starts
 
     def _shadow(self, head: Job, free_cores: int) -> tuple[float, int]:
@@ -108,7 +116,7 @@ class BatschedEasy(Easy):
 
     def _backfill(self, seen: Observation, head: Job, free: int, before: list[Job]) -> Sequence[Job | Placed]:
         shadow_s, spare = self._shadow(head, free)
-        within_s, starts = _time_until(shadow_s, seen.now_s), list[Placed]()
+        within_s, starts = time_until(shadow_s, seen.now_s), list[Placed]()
         # Counting can only overrate the spare cores, and spares most steps the work on sets.
         if not self._backlog.first_fitting(free, within_s, spare):
             return starts
@@ -130,7 +138,7 @@ class BatschedEasy(Easy):
         return starts
 
 
-def _time_until(shadow_s: float, now_s: float) -> float:
+def time_until(shadow_s: float, now_s: float) -> float:
     """The longest request that ends in time. `(now + request) - now` can round to less than the request."""
     return shadow_s - now_s + ulp(shadow_s) if shadow_s < inf else _LONGEST_S
 

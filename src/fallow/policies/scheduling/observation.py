@@ -23,7 +23,7 @@ class Observation(Struct, frozen=True, gc=False):
     ended: Sequence[RunningJob]
     # Whether a job ended, or nodes came back.
     cores_freed: bool
-    # Whether nodes failed, drained or were repaired, which no plan could foresee.
+    # Whether nodes failed, drained or were repaired, or a job was postponed, which no plan could foresee.
     capacity_changed: bool
     # Cores of nodes that have failed or are draining. Nobody knows for how long.
     down: CoreSet
@@ -31,6 +31,8 @@ class Observation(Struct, frozen=True, gc=False):
     reservations: Sequence[Outage]
     # Called as `seen.free_set()`: which cores are free.
     free_set: Callable[[], CoreSet]
+    # Jobs of the last decision that first wait for nodes to boot, each with the time it would else have been due.
+    postponed: Sequence[tuple[RunningJob, float]] = ()
 
     def reserved_before(self, end_s: float) -> CoreSet:
         """The cores that a job which is due at `end_s` must keep off."""

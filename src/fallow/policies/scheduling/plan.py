@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from math import inf
 
-from fallow.model.cores import CoreSet
+from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.jobs import Job
 from fallow.policies.scheduling.observation import Observation, Placed
 
@@ -137,7 +137,7 @@ class CorePlan(Plan):
 
     def earliest(self, job: Job, first: int = 0) -> Slot:
         start_s, eligible = self._first_gap(job, first)
-        return start_s, _lowest_bits(eligible, job.cores)
+        return start_s, lowest_bits(eligible, job.cores)
 
     def rebook(self, job: Job, slot: Slot) -> Slot:
         old_s, held = slot
@@ -152,7 +152,7 @@ class CorePlan(Plan):
         free[first:stop] = before
         if start_s == old_s and eligible & ((1 << held.bit_length()) - 1) == held:
             return slot
-        taken = _lowest_bits(eligible, job.cores)
+        taken = lowest_bits(eligible, job.cores)
         if start_s == old_s:
             self.add(old_s, old_end_s, held - taken)
         else:
@@ -171,7 +171,7 @@ class CorePlan(Plan):
             eligible &= self.free[step]
         if eligible.bit_count() < job.cores:
             return None
-        held = _lowest_bits(eligible, job.cores)
+        held = lowest_bits(eligible, job.cores)
         self.add(now_s, end_s, -held)
         return self.start_of(job, held)
 
@@ -197,14 +197,3 @@ class CorePlan(Plan):
 def plan_of(seen: Observation) -> Plan:
     """Counts, unless a reservation makes it matter which cores a job gets."""
     return CorePlan.of(seen) if seen.reservations else CountPlan.of(seen)
-
-
-def _lowest_bits(mask: int, count: int) -> int:
-    if mask.bit_count() <= count:
-        return mask
-    # Widening by the shortfall never overshoots, and long runs of free cores take one round.
-    width = (mask & -mask).bit_length() - 1 + count
-    while missing := count - (lowest := mask & ((1 << width) - 1)).bit_count():
-        rest = mask >> width
-        width += (rest & -rest).bit_length() - 1 + missing
-    return lowest

@@ -11,7 +11,8 @@ from fallow.model.errors import InputError
 from fallow.model.jobs import LoggedJob, RunningJob, Workload
 from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Outage, Platform
-from fallow.model.power import PowerRecord, Tariff
+from fallow.model.power import Tariff
+from fallow.model.power_record import PowerRecord
 from fallow.policies.power import BUILT_IN_POLICIES
 from fallow.policies.power.observation import PowerPolicy
 from fallow.policies.scheduling.orders import Score
@@ -39,19 +40,28 @@ class Energy:
     jobs: PoweredJobs | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, scenario: Scenario, workload: Workload, platform: Platform, origin_s: float, notes: list[str]) -> "Energy":
+    def of(
+        cls, scenario: Scenario, workload: Workload, platform: Platform, origin_s: float, notes: list[str]
+    ) -> "Energy":
         name = scenario.section(PowerSection).policy if scenario.has("power") else "none"
         policy, nodes = power_policy_of(scenario, notes), powered_nodes(scenario, platform)
         if name not in BUILT_IN_POLICIES:
             policy = Guarded(policy, name)
         if policy.switches_nodes and not all(model.can_sleep for model, _ in nodes.kinds):
-            notes.append("Hosts with no sleep_pstates stay on. To let them sleep, give off in a [[node_power]] section.")
+            notes.append(
+                "Hosts with no sleep_pstates stay on. To let them sleep, give off in a [[node_power]] section."
+            )
         tariffs = tariffs_of(scenario, None if workload.epoch_s is None else workload.epoch_s + origin_s)
         # In Batsim a delay leaves its hosts idle. The named models know no such thing.
         return cls(name, policy, nodes, tariffs, workload.loads if any(it.power for it in platform.nodes) else {})
 
     def scheduled(
-        self, scenario: Scenario, jobs: Sequence[LoggedJob], outages: Sequence[Outage], scheduler: Scheduler, score: Score | None
+        self,
+        scenario: Scenario,
+        jobs: Sequence[LoggedJob],
+        outages: Sequence[Outage],
+        scheduler: Scheduler,
+        score: Score | None,
     ) -> PoweredJobs:
         self._check_rationing(scenario)
         window = scenario.section(WorkloadSection)
@@ -76,7 +86,8 @@ class Energy:
         def follow(now_s: float, started: Sequence[RunningJob], ended: Sequence[RunningJob]) -> None:
             nonlocal working
             if jobs.jobs and now_s >= jobs.jobs[0].submit_s:
-                working = jobs.busy_mask(working, started, ended)
+                for run in (*ended, *started):
+                    working ^= run.cores.mask()
                 meter.read(now_s, self.nodes.touched(working), 0, 0, 0, 0)
 
         jobs.watchers.append(follow)

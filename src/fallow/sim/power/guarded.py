@@ -40,7 +40,9 @@ def _checked(decision: object, seen: PowerObservation) -> PowerDecision:
         ("on", decision.switch_on, "asleep", seen.asleep),
     ):
         if not isinstance(nodes, int) or nodes & ~allowed or seen.nodes.touched(nodes) != nodes:
-            raise InputError(f"the power policy switched {verb} what it may not", f"take whole nodes from seen.{source}")
+            raise InputError(
+                f"the power policy switched {verb} what it may not", f"take whole nodes from seen.{source}"
+            )
     if not decision.wake_s > seen.now_s:
         raise InputError(f"the power policy asked to be woken at {decision.wake_s!r}", "give a time after seen.now_s")
     if decision.usable_cores is not None and decision.usable_cores < 1:

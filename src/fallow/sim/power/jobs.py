@@ -71,9 +71,7 @@ class PoweredJobs(ScheduledJobs):
         self._idle_since: list[tuple[float, int]] = []
         self._now_s = self._policy_wake_s = first_s
         self._scheduler_s = self.next_event_s
-        if policy.rations == "cores" and self._scheduler_s >= first_s:
-            # The first jobs must already find the limit in place.
-            self._step_policy((), ())
+        self._obey(PowerDecision(wake_s=first_s, usable_cores=policy.begin(nodes, first_s)))
         self.next_event_s = min(self._scheduler_s, first_s)
         self.watchers.append(self._after_scheduler)
         self._lone_steps = 0

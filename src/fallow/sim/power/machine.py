@@ -127,7 +127,9 @@ class PoweredMachine(Machine):
         if not beside_jobs:
             return lowest_bits(among, count)
         lacking = count - beside_jobs.bit_count()
-        return beside_jobs | lowest_bits(among ^ beside_jobs, lacking) if lacking > 0 else lowest_bits(beside_jobs, count)
+        return (
+            beside_jobs | lowest_bits(among ^ beside_jobs, lacking) if lacking > 0 else lowest_bits(beside_jobs, count)
+        )
 
     def _count(self) -> None:
         self.free_cores = self.free.bit_count()

@@ -21,5 +21,7 @@ class Unresponsiveness:
     def sample(self, seen: PowerObservation, usable_cores: int | None) -> None:
         returns = sorted([(run.due_s, run.job.cores) for run in seen.running])
         free_cores = seen.free_cores - (seen.nodes.platform.cores - usable_cores if usable_cores else 0)
-        self.samples.append((seen.now_s, horizon_s(seen.now_s, sum(map(load_core_s, seen.waiting)), free_cores, returns)))
+        self.samples.append(
+            (seen.now_s, horizon_s(seen.now_s, sum(map(load_core_s, seen.waiting)), free_cores, returns))
+        )
         self.next_s = seen.now_s + self._gap_s

@@ -65,7 +65,7 @@ def _store(home: Home, name: str, settings: Mapping[str, object], *, discovers: 
         written["folder"] = os.path.abspath(os.path.expanduser(os.path.expandvars(written["folder"])))
         if "\\" in written["folder"] or not written["folder"].isprintable():
             raise InputError(
-                "Slurm cannot write to a folder with such a name", "choose a plainer one", path=written["folder"]
+                "jobs cannot write to a folder with such a name", "choose a plainer one", path=written["folder"]
             )
     if written.get("controller"):
         written["controller"] = anchored(written["controller"])

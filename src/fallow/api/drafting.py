@@ -54,7 +54,7 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
             (
                 f"give --cluster {others[0]}"
                 if others
-                else "run `fallow cluster add NAME --kind slurm` and give --cluster NAME"
+                else f"run `fallow cluster add NAME --kind {scheduler.lower()}` and give --cluster NAME"
             )
             + ", or --cluster local to use this very machine",
         )

@@ -37,6 +37,8 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
     prefix = f"{cluster.name}/"
     benched = [place.removeprefix(prefix) for place in health.benched_nodes(campaign) if place.startswith(prefix)]
     longest_need_s = cluster.longest_need_s(terms.time_s)
+    rules = cluster.state.rules
+    is_each_alone = not rules.packs_tasks or rules.task_cores > terms.cores
     demands = []
     for (memory_bytes, is_alone), (count, total_s, least_s, greatest_s) in sorted(shapes.items(), reverse=True):
         if room <= 0:
@@ -45,7 +47,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
             Demand(
                 campaign.id,
                 min(count, room),
-                terms.cores,
+                max(terms.cores, rules.task_cores),
                 memory_bytes,
                 terms.max_memory_bytes,
                 terms.gpus,
@@ -53,7 +55,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
                 min(least_s, longest_need_s),
                 min(greatest_s, longest_need_s),
                 terms.time_s,
-                is_alone,
+                is_alone or is_each_alone,
                 frozenset([*benched, *cluster.state.avoided_until_s]),
                 terms.checkpoint_signal is not None,
             )

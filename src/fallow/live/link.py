@@ -99,6 +99,8 @@ class Link:
                 return
         self._controller.choose(self._scheduler.settings.controller)
         self._scheduler.reads_gantt = self._controller.reads_gantt and self.is_wanted
+        users = (it.state.terms for it in self._engine.active() if self.cluster.name in it.state.terms.all_clusters)
+        self._scheduler.saving_s = max((it.checkpoint_time_s for it in users if it.checkpoint_signal), default=0.0)
         self.cluster.manner = manner_of(self._home, self._scheduler, site, away_s)
 
     def collect(self, now_s: float, *, is_rung: bool) -> None:

@@ -83,6 +83,9 @@ class ClusterRules(Struct, frozen=True, kw_only=True):
     has_queue: bool = True  # a bundle can wait for cores to come free
     has_time_limits: bool = True
     is_list_certain: bool = False  # a job that is not listed is gone for sure
+    # Where the user's scheduler options say what a task needs:
+    task_cores: int = 1  # what that takes of a node
+    packs_tasks: bool = True  # whether a job can ask for a multiple of it
 
 
 class ClusterView(Struct, frozen=True):

@@ -5,6 +5,7 @@ import re
 import shutil
 from typing import Dict, List
 
+from .processes import read_text
 from .records import Record
 
 Environment = Dict[bytes, bytes]
@@ -49,6 +50,12 @@ fallow_status=$?
 def describes_a_job(name: str) -> bool:
     """Whether a variable belongs to one job of a batch scheduler, and so must not be carried to another."""
     return name.startswith(_JOB_PREFIXES) and name != "SLURM_CONF"
+
+
+def scheduler_name_of_node() -> str:
+    """What the batch scheduler calls this node, which need not be its host name. Empty if it does not say."""
+    oar_nodes = read_text(os.environ.get("OAR_NODEFILE", "")).split()
+    return os.environ.get("SLURMD_NODENAME") or "".join(oar_nodes[:1])
 
 
 def to_bytes(text: str) -> bytes:

@@ -10,7 +10,7 @@ from typing import Dict, List, Optional, Set, Tuple
 from . import processes, records
 from .attempt import Attempt, Child
 from .doorbell import Doorbell
-from .environment import GPU_VARIABLES
+from .environment import GPU_VARIABLES, scheduler_name_of_node
 from .mailbox import Mailbox
 from .records import Record
 from .scratch import Scratch
@@ -83,7 +83,7 @@ class Worker:
         self._leaving = self._leaving or outcome
 
     def run(self) -> None:
-        node = os.environ.get("SLURMD_NODENAME") if self._launch["batch"] else None
+        node = scheduler_name_of_node() if self._launch["batch"] else None
         python = ".".join(map(str, sys.version_info[:3]))
         self._outbox.append(
             records.header("hello", node=node or os.uname().nodename, python=python, left_s=self._left_s())

@@ -58,7 +58,11 @@ class Oar(Scheduler):
         return ClusterView(
             layout.nodes(overhead_s, wakes_nodes=self.settings.wake_nodes),
             [TaggedJob(it.name, it.id, it.state, it.fate, layout.node_of(it), it.reason) for it in survey.own],
-            ClusterRules(max_time_s=ceiling_s and max(ceiling_s - overhead_s, ceiling_s / 2)),
+            ClusterRules(
+                max_time_s=ceiling_s and max(ceiling_s - overhead_s, ceiling_s / 2),
+                task_cores=layout.task_cores,
+                packs_tasks=layout.plain_cores is not None,
+            ),
             layout.normal_jobs() if self.reads_gantt else None,
         )
 

@@ -135,6 +135,8 @@ def campaign_decisions(name: str, most: int = 20) -> list[Decision]:
 
 def _decisions(cycles: list[Cycle], most: int) -> list[Decision]:
     return [
-        Decision(run[0].time, len(run), sum(it.tasks_done for it in run), sum(it.tasks_preempted for it in run), run[-1])
+        Decision(
+            run[0].time, len(run), sum(it.tasks_done for it in run), sum(it.tasks_preempted for it in run), run[-1]
+        )
         for run in reversed(runs_alike(cycles)[-most:])
     ]

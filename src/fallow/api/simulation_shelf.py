@@ -93,7 +93,7 @@ class Shelf:
         return _loaded(paths, tuple((path / RESULT_FILE).stat().st_ctime_ns for path in paths))
 
     def _folders(self) -> dict[str, Path]:
-        """By name, nearest first. Links and hidden folders are passed over, and so is a simulation with a link in it."""
+        """By name, nearest first. Links, hidden folders and simulations that hold a link are passed over."""
         found, queue, looks, entries_left = {}, deque([(self.folder, 0)]), 0, _MOST_ENTRIES
         while queue and looks < MOST_FOLDERS and entries_left > 0:
             (folder, depth), looks = queue.popleft(), looks + 1

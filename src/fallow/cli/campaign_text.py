@@ -1,6 +1,5 @@
 """A campaign's status, put into words."""
 
-import itertools
 import shlex
 import sys
 import time
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fallow.cli.output import EXIT_FAILED, say, show, show_json
-from fallow.model.cycle import Cycle
+from fallow.model.cycle import Cycle, runs_alike
 from fallow.model.status import CampaignStatus
 from fallow.model.units import counted, format_duration
 
@@ -65,14 +64,8 @@ def report(status: CampaignStatus) -> str:
 
 
 def decisions_text(cycles: Sequence[Cycle], last: int) -> str:
-    """Cycles in a row that saw the same cores and did the same are told once."""
-
-    def gist(cycle: Cycle) -> tuple[object, ...]:
-        cores = cycle.normal_cores, cycle.idle_cores, cycle.running_cores, cycle.waiting_cores, cycle.cores_submitted
-        return cycle.cluster, cycle.controller, cycle.reason, cores
-
     lines = []
-    for run in [list(group) for _, group in itertools.groupby(cycles, gist)][-last:]:
+    for run in runs_alike(cycles)[-last:]:
         cycle = run[-1]
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run[0].time))
         named = {"reference": cycle.reference, "output": cycle.output, "input": cycle.input, **cycle.signals}

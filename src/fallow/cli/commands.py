@@ -17,6 +17,7 @@ _COMMAND_MODULES = (
     "clusters",
     "driving",
     "notifying",
+    "serving",
     "completing",
     "simulation",
     "reporting",

@@ -1,5 +1,8 @@
 """What a controller saw and decided in one cycle of a live cluster."""
 
+import itertools
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 
@@ -27,3 +30,13 @@ class Cycle(Struct, frozen=True, tag="cycle", kw_only=True):
     output: float | None = None
     input: float | None = None
     signals: dict[str, float] = {}
+
+
+def runs_alike(cycles: Iterable[Cycle]) -> list[list[Cycle]]:
+    """Cycles in a row that saw the same cores and did the same, which can be told once."""
+
+    def gist(cycle: Cycle) -> tuple[object, ...]:
+        cores = cycle.normal_cores, cycle.idle_cores, cycle.running_cores, cycle.waiting_cores, cycle.cores_submitted
+        return cycle.cluster, cycle.controller, cycle.reason, cores
+
+    return [list(run) for _, run in itertools.groupby(cycles, gist)]

@@ -96,13 +96,8 @@ def zoomed(first_s: float, last_s: float, from_s: float | None, length_s: float 
 
 def write_document(runs: Sequence[SavedRun], period: Period, path: Path, plots_folder: Path, plot_format: str) -> None:
     page = Page(f"Simulation: {runs[0].name}" if len(runs) == 1 else f"Comparison of {len(runs)} simulations")
-    settings = [{name: str(value) for name, value in run.settings.items()} for run in runs]
-    differing = [name for name in _keys(settings) if len({values.get(name) for values in settings}) > 1]
-    figures = [
-        {name: Path(values.get(name, "-")).name for name in differing} | headline_figures(run.result)
-        for run, values in zip(runs, settings, strict=True)
-    ]
-    _side_by_side(page, runs, figures)
+    header = ["", *(run.name for run in runs)] if len(runs) > 1 else []
+    page.table(header, figure_rows(runs))
     for note in dict.fromkeys(note for run in runs for note in run.result["notes"]):
         page.paragraph(note)
     for run in runs:
@@ -113,7 +108,7 @@ def write_document(runs: Sequence[SavedRun], period: Period, path: Path, plots_f
         for section in SECTIONS:
             section.add_to(page, section.draw(runs, period), plots_folder, plot_format)
     page.heading("Scenario")
-    _side_by_side(page, runs, settings)
+    page.table(header, setting_rows(runs))
     with replacing(path) as file:
         file.write(page.html())
 
@@ -138,6 +133,25 @@ def _keys(tables: Sequence[Mapping[str, str]]) -> list[str]:
     return keys
 
 
-def _side_by_side(page: Page, runs: Sequence[SavedRun], tables: Sequence[Mapping[str, str]]) -> None:
-    header = ["", *(run.name for run in runs)] if len(runs) > 1 else []
-    page.table(header, [[key, *(table.get(key, "-") for table in tables)] for key in _keys(tables)])
+def figure_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
+    """The settings in which the runs differ, then their figures: a label, and a value for each run."""
+    settings = _settings(runs)
+    differing = [name for name in _keys(settings) if len({values.get(name) for values in settings}) > 1]
+    return _side_by_side(
+        [
+            {name: Path(values.get(name, "-")).name for name in differing} | headline_figures(run.result)
+            for run, values in zip(runs, settings, strict=True)
+        ]
+    )
+
+
+def setting_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
+    return _side_by_side(_settings(runs))
+
+
+def _settings(runs: Sequence[SavedRun]) -> list[dict[str, str]]:
+    return [{name: str(value) for name, value in run.settings.items()} for run in runs]
+
+
+def _side_by_side(tables: Sequence[Mapping[str, str]]) -> list[list[str]]:
+    return [[key, *(table.get(key, "-") for table in tables)] for key in _keys(tables)]

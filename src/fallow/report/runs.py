@@ -72,7 +72,7 @@ def _load(folder: Path, name: str) -> SavedRun:
     columns = ["submission_time", "requested_number_of_resources", "starting_time", "finish_time"]
     jobs, job_blocks = _table(folder / run_folder.JOBS_FILE, columns, "allocated_resources")
     labels = run_folder.read_columns(folder / run_folder.JOBS_FILE, ["job_id", "final_state"])
-    result = _result(folder / run_folder.RESULT_FILE)
+    result = read_result(folder / run_folder.RESULT_FILE)
     is_lost = np.zeros(len(jobs), dtype=bool)
     if len(jobs) > result["jobs"]:
         is_lost[:] = ["#" in job_id and state.endswith("KILLED") for _, (job_id, state) in labels]
@@ -105,7 +105,7 @@ def _harvested(folder: Path, run: SavedRun) -> Harvested:
     return Harvested(run.name, work, [read_control(folder, title)], times_s, np.append(changes, -changes.sum()))
 
 
-def _result(path: Path) -> dict[str, Any]:
+def read_result(path: Path) -> dict[str, Any]:
     with open_text(path) as text:
         try:
             result: dict[str, Any] = json.load(text)

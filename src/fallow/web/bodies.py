@@ -42,7 +42,7 @@ class Changes(_Body):
 
 
 class Submission(Changes):
-    """The tasks come as `values` or as a `range`. They run in the server's environment, and by default in its folder."""
+    """The tasks come as `values` or as a `range`. They get the server's environment, and by default its folder."""
 
     command: Annotated[str | None, Field(examples=["echo {}"])] = None
     name: str | None = None

@@ -3,7 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from support import oar
 from support.user import User, need_the_test_bed
+
+_NEVER_SKIPPED_IN_CI = ("slurm", "oar", "browser", "old_python")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,7 +32,7 @@ def home(tmp_path, monkeypatch):
 def pytest_runtest_makereport(item):
     """In CI, a test of a real engine may not be skipped."""
     report = yield
-    if report.skipped and os.environ.get("CI") and any(item.get_closest_marker(it) for it in ("slurm", "old_python")):
+    if report.skipped and os.environ.get("CI") and any(map(item.get_closest_marker, _NEVER_SKIPPED_IN_CI)):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[2]}"
     return report
 
@@ -53,7 +56,33 @@ def on_slurm(newcomer):
     return newcomer.on_slurm()
 
 
-@pytest.fixture(params=["local", pytest.param("on_slurm", marks=pytest.mark.slurm)])
+def _on_oar(user, *, takes_all):
+    with oar.nodes_taken(takes_all=takes_all) as user.oar_nodes:
+        yield user.on_oar()
+        user.clean_up()
+
+
+@pytest.fixture
+def on_oar(newcomer):
+    """With one node of the OAR test bed, `oar_nodes[0]`, while other tests use the others."""
+    yield from _on_oar(newcomer, takes_all=False)
+
+
+@pytest.fixture
+def on_all_of_oar(newcomer):
+    yield from _on_oar(newcomer, takes_all=True)
+
+
+_BATCH = [pytest.param("on_slurm", marks=pytest.mark.slurm), pytest.param("on_oar", marks=pytest.mark.oar)]
+
+
+@pytest.fixture(params=_BATCH)
+def batch_user(request):
+    """A user on each real batch scheduler in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["local", *_BATCH])
 def user(request):
     """A user on each real engine in turn."""
     return request.getfixturevalue(request.param)

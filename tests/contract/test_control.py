@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support import oar
 from support.user import send, slurm, until
 
 COUNTER = """
@@ -35,6 +36,8 @@ print(count)
 def preempt(user):
     if user.cluster == "local":
         send([keeper for keeper, _ in user.runners()], signal.SIGTERM)
+    elif user.cluster == "old":
+        oar.normal_job(user, "/network_address=1")
     else:
         slurm("sbatch", "-p", "main", "-N", "4", "--exclusive", "-o", "/dev/null", "--wrap", "true")
 
@@ -65,9 +68,9 @@ def test_a_chosen_controller_runs_the_campaign_and_explains_itself(user):
     assert "did you mean 'waste'" in user.fallow("run", ": {}", "--range", "1-1", "--set", "wast=1", status=2).said
 
 
-@pytest.mark.slurm
-def test_a_users_controller_gets_its_parameters_and_the_gantt_chart(on_slurm):
-    (on_slurm.folder / "mine.py").write_text(
+def test_a_users_controller_gets_its_parameters_and_the_gantt_chart(batch_user):
+    user = batch_user
+    (user.folder / "mine.py").write_text(
         "from dataclasses import dataclass\n"
         "from fallow.harvest import HarvestDecision\n"
         "@dataclass\n"
@@ -75,21 +78,29 @@ def test_a_users_controller_gets_its_parameters_and_the_gantt_chart(on_slurm):
         "    reads_gantt = True\n"
         "    word: str = ''\n"
         "    def step(self, seen):\n"
-        "        jobs = [(it.cores, it.limit_s, it.nodes, -60 < it.start_s - seen.now_s <= 0) for it in seen.gantt()]\n"
+        "        jobs = [(it.cores, it.limit_s, it.nodes, -60 < it.start_s - seen.now_s <= 0) \n"
+        "                for it in seen.gantt() if it.nodes]\n"
         "        return HarvestDecision(reason=f'{self.word} {jobs}')\n"
     )
-    slurm("sbatch", "-p", "main", "-w", "n2", "-c", "3", "-t", "7", "-o", "/dev/null", "--wrap", "sleep 99")
-    until(lambda: slurm("squeue", "-h", "-t", "R"))
-    on_slurm.fallow(
+    if user.cluster == "old":
+        (node,) = user.oar_nodes
+        job_id = oar.normal_job(user, "/core=3,walltime=0:7", "sleep 99")
+        oar.eventually(lambda: oar.jobs("-j", str(job_id))[0]["state"] == "Running")
+    else:
+        node = "n2"
+        slurm("sbatch", "-p", "main", "-w", node, "-c", "3", "-t", "7", "-o", "/dev/null", "--wrap", "sleep 99")
+        until(lambda: slurm("squeue", "-h", "-t", "R"))
+    user.fallow(
         "submit", ": {}", "--range", "1-1", "--name", "c", "--controller", "mine.py:Watcher", "--set", "word=hi"
     )
-    assert until(lambda: on_slurm.json("explain", "c"))[-1]["reason"] == "hi [(3, 420.0, ('n2',), True)]"
+    assert until(lambda: user.json("explain", "c"))[-1]["reason"] == f"hi [(3, 420.0, ('{node}',), True)]"
 
 
-@pytest.mark.slurm
 @pytest.mark.parametrize("controller", ["fill", "cigri", "queue-pi", "usage-pi", "feedforward", "mpc"])
-def test_every_controller_runs_on_slurm(on_slurm, controller):
-    on_slurm.fallow("run", "echo {} >>starts", "--range", "1-6", "--name", "c", "--controller", controller)
-    assert sorted(on_slurm.lines("starts")) == list("123456")
-    assert {cycle["controller"] for cycle in on_slurm.json("explain", "c")} == {controller}
-    on_slurm.assert_nothing_is_left()
+def test_every_controller_runs_on_a_batch_scheduler(batch_user, controller):
+    # OAR takes most of a second of processor time for each job, and these controllers make one for each task.
+    tasks = "123" if batch_user.cluster == "old" else "123456"
+    batch_user.fallow("run", "echo {} >>starts", "--range", f"1-{tasks[-1]}", "--name", "c", "--controller", controller)
+    assert sorted(batch_user.lines("starts")) == list(tasks)
+    assert {cycle["controller"] for cycle in batch_user.json("explain", "c")} == {controller}
+    batch_user.assert_nothing_is_left()

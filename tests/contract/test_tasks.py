@@ -229,7 +229,7 @@ def test_each_gpu_task_gets_a_device_of_its_own(user):
         "--name",
         "c",
     )
-    count = 2 if user.cluster == "local" else 8
+    count = 8 if user.cluster == "big" else 2
     until(lambda: len(user.lines("starts")) == count)
     devices = user.lines("devices")
     assert len(set(devices)) == count and {device[-2:] for device in devices} == {"/0", "/1"}

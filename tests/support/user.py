@@ -8,24 +8,18 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
 import psutil
 import pytest
 
+from support import oar
+from support.waiting import ask_operator, until
+
 FALLOW = [sys.executable, "-m", "fallow"]
 # Waits for the file `go`, so that a test decides when tasks end.
 GATED = "echo {} >>starts; until [ -e go ]; do sleep 0.1; done"
-
-
-def until(condition, timeout_s=60):
-    deadline_s = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, "it never came true"
-        time.sleep(0.05)
-    return result
 
 
 class User:
@@ -35,6 +29,7 @@ class User:
         self.home = folder / "home"
         self.site = folder / "site.toml"
         self.cluster = "local"
+        self.oar_nodes = []
         self.env = {**os.environ, "FALLOW_HOME": str(self.home), "FALLOW_SITE": str(self.site), "HOME": "/nonexistent"}
         self.env["FALLOW_TEST_OWNER"] = str(folder)
 
@@ -54,6 +49,13 @@ class User:
     def on_slurm(self, *arguments):
         self.cluster = "big"
         self.fallow("cluster", "add", "big", "--kind", "slurm", "--set", "cycle=2s", *arguments)
+        return self
+
+    def on_oar(self, *arguments):
+        self.cluster = "old"
+        where = ", ".join(f"'{node}'" for node in self.oar_nodes)
+        options = ("--oarsub", f'-p "network_address IN ({where})"')
+        self.fallow("cluster", "add", "old", "--kind", "oar", "--set", "cycle=3s", *options, *arguments)
         return self
 
     def _command(self, arguments):
@@ -112,8 +114,11 @@ class User:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                is_own = process.environ().get("FALLOW_TEST_OWNER") == self.env["FALLOW_TEST_OWNER"]
-                if is_own and word in " ".join(process.cmdline()):
+                line = " ".join(process.cmdline())
+                # OAR passes no environment to a job.
+                is_in_job = self.oar_nodes and f"{self.home}/" in line and process.uids().real == os.getuid()
+                is_own = is_in_job or process.environ().get("FALLOW_TEST_OWNER") == self.env["FALLOW_TEST_OWNER"]
+                if is_own and word in line:
                     found.append(process)
         return found
 
@@ -126,7 +131,8 @@ class User:
         return [(found[it.ppid()], it) for it in found.values() if it.ppid() in found]
 
     def jobs(self):
-        return slurm("squeue", "-h", "--me", "-o", "%i").split() if self.cluster == "big" else []
+        found = slurm("squeue", "-h", "--me", "-o", "%i").split() if self.cluster == "big" else []
+        return found + [job["Job_Id"] for job in (oar.jobs_under(self.folder.parent) if self.oar_nodes else ())]
 
     def assert_nothing_is_left(self):
         until(lambda: not self.processes() and not self.jobs(), 40)
@@ -136,7 +142,10 @@ class User:
             send(self.processes(), signal.SIGKILL)
         if self.cluster == "big":
             slurm("scancel", "--me")
-            until(lambda: not self.jobs())
+            until(lambda: not slurm("squeue", "-h", "--me"))
+        if self.oar_nodes:
+            oar.eventually(lambda: not oar.delete(oar.jobs_under(self.folder.parent)))
+            self.oar_nodes = []
 
 
 def send(processes, number):
@@ -156,7 +165,4 @@ def need_the_test_bed():
 
 def operator(request):
     """Have the test bed's operator do what needs root."""
-    bed = Path(os.environ["SLURM_TESTBED_DIR"])
-    (bed / "operator.requests").write_text(request + "\n")
-    with (bed / "operator.replies").open() as replies:
-        assert replies.readline() == "0\n", request
+    ask_operator(Path(os.environ["SLURM_TESTBED_DIR"]), request)

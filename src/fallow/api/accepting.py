@@ -41,8 +41,10 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
     draft.mkdir(mode=0o700)
     try:
         part = write_part(draft, drafting.with_hints(drafting.checked_rows(parameters, maker), maker, parameters.path))
-        if part is None:
+        # CiGri's campaigns may begin empty, and be added to later.
+        if part is None and recipe.cigri_number is None:
             raise no_tasks(parameters.path)
+        parts = () if part is None else (part,)
         spec = CampaignSpec(
             id=files.unique_name(),
             name="",
@@ -50,16 +52,14 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
             submitted=time.time(),
             recipe=recipe,
             terms=terms,
-            parts=(part,),
+            parts=parts,
             driver=driver,
         )
-        for candidate in [name] if name is not None else _free_names(home, recipe.command):
+        for candidate in [name] if name is not None else given.get("names_to_try") or _free_names(home, recipe.command):
             if _claim(draft, home.campaigns / candidate, replace(spec, name=candidate)):
                 return replace(spec, name=candidate)
         # The same command, started twice at once: the other got there first, and this one joins it.
-        stored = Parameters(
-            parameters.columns, ((None, row) for row in TaskList(draft, (part,)).rows()), parameters.path
-        )
+        stored = Parameters(parameters.columns, ((None, row) for row in TaskList(draft, parts).rows()), parameters.path)
         return revise(home, str(name), given, site, warn, stored)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from fallow.api import accepting, drafting, driving, events, watching
 from fallow.api.following import Follower, OnProgress
+from fallow.api.jdl import translated
 from fallow.api.options import CampaignOptions
 from fallow.clusters.base import Launch
 from fallow.clusters.exchange import LocalExchange, Remove
@@ -18,6 +19,7 @@ from fallow.live.manner import manner_of, runner_settings
 from fallow.model.campaign import CampaignSpec, cluster_name
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.harvest import Demand, HarvestObservation
+from fallow.model.settings import Site
 from fallow.model.status import CampaignStatus
 from fallow.policies.harvest.sizing import Room, bundle_for, task_bytes
 from fallow.store import campaigns, clusters, journal, requests
@@ -39,7 +41,7 @@ _REVISABLE = (
 def submit(options: CampaignOptions) -> CampaignStatus:
     """Store the campaign, see that a driver takes it up, and return. A name in use resumes that campaign."""
     home, spec = _accept(options)
-    return _ask(home, spec, "resume", answer_s=3.0)
+    return ask(home, spec, "resume", answer_s=3.0)
 
 
 def run(options: CampaignOptions, on_progress: OnProgress | None = None) -> CampaignStatus:
@@ -63,13 +65,13 @@ def wait(name: str, timeout_s: float | None = None, on_progress: OnProgress | No
 def pause(name: str, *, now: bool = False) -> CampaignStatus:
     """Start no more tasks. With `now`, also stop the running ones, which will run again."""
     home = Home.find()
-    return _ask(home, _spec(home, name), "stop" if now else "pause")
+    return ask(home, _spec(home, name), "stop" if now else "pause")
 
 
 def cancel(name: str) -> CampaignStatus:
     """Stop the running tasks and drop the waiting ones. Results are kept, and `resume` undoes it."""
     home = Home.find()
-    return _ask(home, _spec(home, name), "cancel")
+    return ask(home, _spec(home, name), "cancel")
 
 
 def resume(name: str, **changes: Any) -> CampaignStatus:
@@ -85,6 +87,12 @@ def retry(name: str, **changes: Any) -> CampaignStatus:
 def set_priority(name: str, priority: int) -> CampaignStatus:
     """Among the user's campaigns, higher goes first. A paused campaign stays paused."""
     return _revise_and_ask(name, "revise", {"priority": priority})
+
+
+def kill_task(name: str, task: int) -> CampaignStatus:
+    """Stop one running task, which then counts as failed."""
+    home = Home.find()
+    return ask(home, _spec(home, name), "kill", task=task)
 
 
 def remove(name: str) -> None:
@@ -111,7 +119,12 @@ class Preview:
 
 def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview:
     """Check the campaign as `submit` would, and show what would run. Stores and submits nothing."""
-    home, given, site = Home.find(), options.checked(), read_site(site_file())
+    home, site = Home.find(), read_site(site_file())
+    with translated(home, options.checked(), site, log.warning, is_trial=True) as given:
+        return _preview(home, given, site, most_commands)
+
+
+def _preview(home: Home, given: drafting.Given, site: Site, most_commands: int | None) -> Preview:
     before = None
     if "name" in given and campaigns.check_name(given["name"]) in campaigns.names(home):
         before = _spec(home, given["name"])
@@ -123,7 +136,7 @@ def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview
     rows = drafting.with_hints(drafting.checked_rows(parameters, maker), maker, parameters.path)
     commands = [maker.spelled_out(row) for row, _ in itertools.islice(rows, most_commands)]
     total = len(commands) + sum(1 for _ in rows)
-    if not total:
+    if not total and "jdl" not in given:
         raise accepting.no_tasks(parameters.path)
     demand = Demand(
         "", total, terms.cores, terms.memory_bytes, terms.max_memory_bytes, terms.gpus, time_limit_s=terms.time_s
@@ -148,8 +161,9 @@ def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview
 
 
 def _accept(options: CampaignOptions) -> tuple[Home, CampaignSpec]:
-    home = Home.find()
-    return home, accepting.accept(home, options.checked(), read_site(site_file()), log.warning)
+    home, site = Home.find(), read_site(site_file())
+    with translated(home, options.checked(), site, log.warning) as given:
+        return home, accepting.accept(home, given, site, log.warning)
 
 
 def _spec(home: Home, name: str) -> CampaignSpec:
@@ -163,11 +177,11 @@ def _revise_and_ask(name: str, action: Literal["resume", "retry", "revise"], cha
     spec = accepting.revise(home, name, CampaignOptions(**changes).checked(), read_site(site_file()), log.warning)
     if action == "retry":
         events.forget_closed(home.campaigns / name)
-    return _ask(home, spec, action)
+    return ask(home, spec, action)
 
 
-def _ask(home: Home, spec: CampaignSpec, action: Any, answer_s: float = _ANSWER_S) -> CampaignStatus:
-    request = requests.send(home, Request(action, spec.name, spec.id))
+def ask(home: Home, spec: CampaignSpec, action: Any, answer_s: float = _ANSWER_S, task: int = 0) -> CampaignStatus:
+    request = requests.send(home, Request(action, spec.name, spec.id, task))
     driving.ensure_driver(home, spec)
     deadline_s = time.monotonic() + answer_s
     while True:

@@ -30,9 +30,10 @@ from fallow.store.home import Home, host_name
 Given = dict[str, Any]
 Warn = Callable[[str], None]
 
+_SCRIPT_KEYS = ("setup", "prologue", "epilogue")
 _LEAST_MEMORY_BYTES = 1_000_000
 _TERM_BY_OPTION = {
-    **{name: name for name in ("cores", "gpus", "retries", "slots", "priority", "weight")},
+    **{name: name for name in ("cores", "gpus", "retries", "slots", "priority", "weight", "requeue_codes")},
     **{name: f"{name}_bytes" for name in ("memory", "max_memory", "max_output")},
     **{name: f"{name}_s" for name in ("time", "expect", "checkpoint_time")},
     "checkpoint": "checkpoint_signal",
@@ -166,6 +167,7 @@ def draft_recipe(given: Given, columns: tuple[str, ...]) -> Recipe:
         size=given.get("size"),
         size_of=given.get("size_of"),
         umask=umask,
+        cigri_number=given.get("cigri_number"),
     )
     return amend_recipe(recipe, given)
 
@@ -182,7 +184,7 @@ def amend_recipe(recipe: Recipe, given: Given) -> Recipe:
     if given.get("refresh_env"):
         changes["captured"] = capture_environment()
     overrides = {
-        name: fields | {key: _script(fields[key], recipe.folder) for key in ("setup", "prologue") if fields.get(key)}
+        name: fields | {key: _script(fields[key], recipe.folder) for key in _SCRIPT_KEYS if fields.get(key)}
         for name, fields in given.get("on", {}).items()
     }
     recipe = per_cluster.amend_recipe(replace(recipe, **changes), overrides)
@@ -192,7 +194,12 @@ def amend_recipe(recipe: Recipe, given: Given) -> Recipe:
         )
     scripts = [("command", recipe.command), ("set-up", recipe.setup)]
     for own in recipe.by_cluster.values():
-        scripts += [("command", own.command), ("set-up", own.setup), ("prologue", own.prologue)]
+        scripts += [
+            ("command", own.command),
+            ("set-up", own.setup),
+            ("prologue", own.prologue),
+            ("epilogue", own.epilogue),
+        ]
     for what, text in scripts:
         if len(to_bytes(text or "")) > MAX_VALUE_BYTES:
             raise InputError(

@@ -44,6 +44,7 @@ class CampaignOptions:
     range: str | None = None
     product: Mapping[str, str | Iterable[object]] | None = None
     values: Iterable[object] | None = None  # plain values, or mappings from column to value
+    jdl: PathLike | None = None  # a CiGri description, which also gives the command and the clusters
     encoding: str | None = None
     decimal_comma: str | None = None
     folder: PathLike | None = None
@@ -94,6 +95,8 @@ class CampaignOptions:
                 raise file.placed(InputError(f"{key}: {error.cause}", error.remedy), key) from None
             given[spellings[key]] = value
         given = from_folder(folder, given)
+        if "jdl" in given:
+            given["jdl"] = os.path.join(folder, given["jdl"])
         if "controller" in given:
             given["controller"] = anchored(given["controller"], Path(folder))
         overrides = {name: value for name, value in overrides.items() if value is not None}
@@ -147,5 +150,6 @@ _CHECKS: dict[str, Parser] = {
     "controller_parameters": _as_parameters,
     "env": as_environment,
     "on": as_overrides,
+    "jdl": as_path,
     "driver": one_of("driver", *DRIVER_MODES),
 }

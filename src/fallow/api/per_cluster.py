@@ -23,8 +23,8 @@ from fallow.model.settings import (
 Overrides = dict[str, dict[str, Any]]
 
 _RECIPE_KEYS: dict[str, tuple[str, Parser]] = {
-    **{key: (key, as_text) for key in ("command", "folder", "setup", "prologue", "shell")},
-    "prologue_time": ("prologue_time_s", as_period_s),
+    **{key: (key, as_text) for key in ("command", "folder", "setup", "prologue", "epilogue", "shell")},
+    **{key: (f"{key}_s", as_period_s) for key in ("prologue_time", "epilogue_time")},
     "env": ("env", as_environment),
 }
 _TERM_KEYS: dict[str, tuple[str, Parser]] = {
@@ -89,6 +89,8 @@ def amend_terms(terms: Terms, overrides: Overrides, before: Terms | None) -> Ter
         if "prologue" in fields:
             script = fields["prologue"]
             changes["prologue_id"] = script and f"{name}/{zlib.crc32(os.fsencode(script)):08x}"
+        if "epilogue" in fields:
+            changes["has_epilogue"] = bool(fields["epilogue"])
         by_cluster[name] = replace(by_cluster.get(name, ClusterTerms()), **changes)
     return replace(
         terms,

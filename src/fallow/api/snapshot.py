@@ -66,7 +66,7 @@ class Snapshot:
             for grant in (grant for grant in entry.grants.values() if grant.campaign == own):
                 codes[grant.task] = _WAITING if grant.started_s is None else _RUNNING
                 if grant.started_s is not None:
-                    where = {"cluster": cluster_name(bundle.cluster), "node": bundle.node}
+                    where = {"cluster": cluster_name(bundle.cluster), "node": bundle.node, "job": bundle.job_id}
                     output_file = f"{output_folder(bundle.folder, own)}/{bundle.name}"
                     self._running[grant.task] = {**(grant.printed or {}), **where, "output_file": output_file}
 

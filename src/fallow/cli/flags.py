@@ -26,6 +26,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str, str]] = {
     "table": (str, "FILE", _TASKS, "A task for each row of a CSV or TSV table with a header."),
     "range": (str, "1-1000", _TASKS, "A task for each number. Also 0-100:5, 001-250 and 1-3,7."),
     "product": (list[str], "NAME=LIST", _TASKS, "Repeat for every combination. A list is a,b,c or 1..10 or @FILE."),
+    "jdl": (str, "FILE", _TASKS, "A CiGri description, which gives the tasks, their command and their clusters."),
     "encoding": (str, "NAME", _TASKS, "For files that are not UTF-8 or UTF-16, such as cp1252."),
     "decimal_comma": (str, "convert|keep", _TASKS, "What to do with numbers like 0,5 in a table."),
     "size": (str, "COLUMN", _TASKS, "A number that grows with a task's length. Long tasks go first."),

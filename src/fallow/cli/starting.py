@@ -101,7 +101,7 @@ def _options(words: list[str] | None, file: str | None, flags: dict[str, Any]) -
     if words and len(words) > 1:
         raise InputError("the command came as several words", f"put it in quotes: {shlex.quote(' '.join(words))}")
     command = words[0] if words else None
-    has_source = bool(flags.keys() & set(SOURCES))
+    has_source = bool(flags.keys() & {*SOURCES, "jdl"})
     if (
         file is None
         and command is not None

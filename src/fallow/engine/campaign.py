@@ -9,9 +9,10 @@ from msgspec import Struct
 from fallow.engine.ready import ReadyTasks
 from fallow.engine.requeue import Requeued
 from fallow.engine.state import CampaignState, Changes, Failure, Grant, Lot, Setback
-from fallow.model.campaign import Outcome
+from fallow.model.campaign import Outcome, cluster_name
 from fallow.model.status import FailureGroup
 from fallow.model.units import format_duration, format_size
+from fallow.runner.worklist import EPILOGUE
 
 # A campaign pauses itself when this many tasks have failed and none has succeeded.
 FAILURES_BEFORE_PAUSE = 20
@@ -71,8 +72,14 @@ class Campaign:
         self._changes[self.key] = self.state
 
     @property
-    def unfinished(self) -> int:
+    def tasks_left(self) -> int:
         return self.state.total - self.state.done - self.state.failed
+
+    @property
+    def unfinished(self) -> int:
+        """Its tasks and, after them, its epilogues."""
+        state = self.state
+        return state.total - state.done - state.failed or len(state.epilogues_due)
 
     @property
     def is_active(self) -> bool:
@@ -106,6 +113,8 @@ class Campaign:
 
     def may_run_on(self, cluster: str, setback: Setback | None) -> bool:
         terms = self.state.terms
+        if setback is not None and setback.task == EPILOGUE:
+            return cluster_name(cluster) in self.state.epilogues_due
         if terms.fallback is not None and setback is not None and setback.losses >= LOSSES_BEFORE_REPORT:
             return cluster == terms.fallback
         return cluster in terms.clusters

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from fallow.engine import health
+from fallow.engine import epilogues, health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
@@ -114,6 +114,7 @@ class Engine:
         state = campaign.state
         if retries_failed:
             campaign.ready.retry_failed()
+            epilogues.retry_failed(campaign)
             state.failed, state.failure_groups = 0, {}
             state.failures_before_success = None if state.usage.count else 0
             state.blames_tasks = False
@@ -246,6 +247,8 @@ class Engine:
     def _review(self, campaign: Campaign, now_s: float) -> None:
         state = campaign.state
         campaign.requeued.release(now_s)
+        if state.epilogues_due:
+            epilogues.review(campaign)
         if campaign.is_active and state.terms.max_core_s is not None:
             spent_core_s = self.core_s_spent(campaign, now_s)
             if spent_core_s >= state.terms.max_core_s:

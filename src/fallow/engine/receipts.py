@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fallow.engine import health
+from fallow.engine import epilogues, health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending, describe
 from fallow.engine.cluster import Cluster
 from fallow.engine.state import BundleState, Changes, Failure, Grant
 from fallow.model.campaign import Outcome
 from fallow.model.cluster import Fate
+from fallow.runner.worklist import EPILOGUE
 
 _STILLBORN_BEFORE_PAUSE = 6
 _OUTCOME_BY_FATE = {
@@ -59,9 +60,10 @@ class Receipts:
             bundle.grants[serial].printed = where
             bundle.touch_grant(serial)
 
-    def prologue_done(self, campaign_id: str, prologue_id: str) -> None:
+    def prologue_done(self, place: str, campaign_id: str, prologue_id: str) -> None:
         if (campaign := self._campaigns.get(campaign_id)) is not None:
             campaign.state.prologues_done.add(prologue_id)
+            epilogues.note_use(campaign, place)
             campaign.touch()
 
     def room_changed(self, bundle: Bundle, cores: int, why: str) -> None:
@@ -95,7 +97,11 @@ class Receipts:
             cluster.state.useful_core_s += core_s - wasted_core_s
         if not is_complete and (ending.checkpoint or ending.saved_s):
             campaign.keep_checkpoint(grant, ending)
-        if outcome is Outcome.DONE or outcome is Outcome.SKIPPED:
+        if campaign.state.terms.by_cluster:
+            epilogues.note_use(campaign, cluster.name)
+        if grant.task == EPILOGUE:
+            epilogues.conclude(campaign, cluster.name, ending)
+        elif outcome is Outcome.DONE or outcome is Outcome.SKIPPED:
             campaign.succeed(grant, ending)
             cluster.state.tasks_done += 1
             if outcome is Outcome.DONE:

@@ -62,6 +62,8 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     avoided: dict[str, Avoidance] = {}
     proven_nodes: set[str] = set()
     prologues_done: set[str] = set()
+    epilogues_due: set[str] = set()  # by the clusters' names
+    epilogues_failed: dict[str, str] = {}  # with the cause
     blames_tasks: bool = False  # failures are everywhere, so no node is suspected until the next success
 
 

@@ -18,7 +18,8 @@ _NOTABLE_BYTES, _NOTABLE_S = 50_000_000, 10.0
 
 def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatus:
     state = campaign.state
-    rest = campaign.unfinished - campaign.running
+    running = min(campaign.running, campaign.tasks_left)
+    rest = campaign.tasks_left - running
     bundles = _bundles_of(engine, campaign)
     tasks_per_s = _rate_per_s(campaign, now_s) if campaign.is_active else None
     return CampaignStatus(
@@ -28,7 +29,7 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
             total=state.total,
             done=state.done,
             failed=state.failed,
-            running=campaign.running,
+            running=running,
             waiting=0 if state.is_cancelled else rest,
             cancelled=rest if state.is_cancelled else 0,
         ),
@@ -41,7 +42,7 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
         core_hours=round(state.core_s / 3600, 6),
         wasted_core_hours=round(state.wasted_core_s / 3600, 6),
         paused_by=state.paused_by if campaign.unfinished and not state.is_cancelled else None,
-        why=_why(engine, campaign) if rest and not state.is_cancelled else "",
+        why=_why(engine, campaign) if campaign.unfinished > running and not state.is_cancelled else "",
         notices=tuple(_notices(engine, campaign)),
         suggestions=tuple(_suggestions(campaign)),
         failures=tuple(sorted(state.failure_groups.values(), key=lambda group: -group.count)),
@@ -51,7 +52,7 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
 
 def _state_word(campaign: Campaign) -> str:
     if not campaign.unfinished:
-        return "failed" if campaign.state.failed else "done"
+        return "failed" if campaign.state.failed or campaign.state.epilogues_failed else "done"
     if campaign.state.is_cancelled:
         return "cancelled"
     if campaign.state.paused_by is not None:
@@ -89,6 +90,8 @@ def _why(engine: Engine, campaign: Campaign) -> str:
     if state.paused_by is not None:
         by = {"user": "it was paused", "interrupt": "it was interrupted"}.get(state.paused_by, "it paused itself")
         return f"{by}: {state.pause_reason}" if state.pause_reason else by
+    if not campaign.tasks_left:
+        return f"its epilogue has yet to end on {', '.join(sorted(state.epilogues_due))}"
     if terms.slots is not None and campaign.running >= terms.slots:
         return f"it runs at most {counted(terms.slots, 'task')} at once (--slots)"
     if engine.most_running is not None and sum(it.running for it in engine.campaigns.values()) >= engine.most_running:
@@ -136,6 +139,10 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     notices = [
         f"node {place.rpartition('/')[2]} is avoided, since every task failed there ({avoidance.cause})"
         for place, avoidance in state.avoided.items()
+    ]
+    notices += [
+        f"the epilogue failed on {name} ({cause}); `fallow retry` runs it again"
+        for name, cause in state.epilogues_failed.items()
     ]
     if not campaign.unfinished:
         return notices

@@ -165,8 +165,8 @@ class Ledger:
             campaign, before = self.engine.campaigns[campaign_id], own.published
             state = campaign.state
             if before is not None and before.has_ended and not before.jobs and not campaign.unfinished:
-                shown = before.tasks.done, before.tasks.failed, before.revision
-                if shown == (state.done, state.failed, state.revision):
+                shown = before.tasks.done, before.tasks.failed, before.revision, before.state == "failed"
+                if shown == (state.done, state.failed, state.revision, bool(state.failed or state.epilogues_failed)):
                     continue
             status = summarise(self.engine, campaign, now_s)
             if own.results.state.damage:

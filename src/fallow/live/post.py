@@ -19,6 +19,7 @@ from fallow.model.errors import InputError
 from fallow.runner import records
 from fallow.runner.mailbox import bundle_folder, output_folder
 from fallow.runner.records import Record
+from fallow.runner.worklist import EPILOGUE
 from fallow.store import fast_records
 
 log = logging.getLogger("fallow.driver")
@@ -134,7 +135,7 @@ class Post:
                 bundle, receipt["serial"], {key: receipt[key] for key in ("stdout", "stderr") if key in receipt}
             )
         elif kind == "prologue":
-            receipts.prologue_done(receipt["campaign"], receipt["id"])
+            receipts.prologue_done(self._cluster.name, receipt["campaign"], receipt["id"])
         elif kind == "room":
             receipts.room_changed(bundle, receipt["cores"], receipt["why"])
         elif kind == "hello":
@@ -146,6 +147,8 @@ class Post:
         state = bundle.state
         folder = output_folder(state.folder, grant.campaign)
         attempt.update(task=grant.task, cores=grant.cores, cluster=cluster_name(state.cluster), node=state.node)
+        if self._cluster.manner.is_billed:
+            attempt["job"] = state.job_id
         if "extents" in attempt.get("stdout", ()) or "extents" in attempt.get("stderr", ()):
             attempt["output_file"] = f"{folder}/{bundle.tag}"
         self._ledger.record(grant.campaign, attempt, folder)
@@ -219,10 +222,14 @@ class Post:
         try:
             if own is None:
                 raise InputError("its files cannot be read")
-            orders, maker = [], own.maker_on(self._cluster.name)
+            orders: list[tuple[object, ...]] = []
+            maker = own.maker_on(self._cluster.name)
             # Declared files belong to the campaign's folder, wherever its tasks run.
             base = own.spec.recipe.folder if own.spec.recipe.only_on(self._cluster.name).folder else ""
             for serial, grant in grants:
+                if grant.task == EPILOGUE:
+                    orders.append((serial, EPILOGUE, (), grant.need_s, grant.memory_bytes, (), ()))
+                    continue
                 row, setback = own.tasks.row(grant.task), campaign.ready.setbacks.get(grant.task)
                 history = (setback.stale, setback.checkpoint) if setback else ((),)
                 needs = grant.need_s, grant.memory_bytes
@@ -248,6 +255,12 @@ def _campaign_order(own: CampaignFiles, campaign: Campaign, place: str) -> Recor
         "folder": os.path.join(recipe.folder, os.path.expanduser(os.path.expandvars(there.folder)))
         if there.folder
         else recipe.folder,
+        "epilogue": {
+            **dict.fromkeys(("redirects_stdout", "skip_existing", "checkpoint_signal")),
+            "script": there.epilogue or "",
+            "time_s": there.epilogue_time_s,
+        },
+        "takes_words": maker.takes_words,
         "k": "campaign",
         "id": spec.id,
         "revision": spec.revision,

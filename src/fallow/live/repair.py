@@ -8,6 +8,7 @@ from fallow.engine.engine import Engine
 from fallow.engine.state import Failure
 from fallow.model.campaign import CampaignSpec, Outcome
 from fallow.runner import records
+from fallow.runner.worklist import EPILOGUE
 from fallow.store import campaigns, files
 from fallow.store.journal import ResultsState
 from fallow.store.results import ResultsReader
@@ -46,12 +47,16 @@ def rebuild(
     results.generation = files.unique_name()
     results.damage = f"{damage}; the sound results were kept, and the other tasks run again"
     done: set[int] = set()
+    used: set[str] = set()
     failures: Counter[int] = Counter()
     last_failures: dict[int, Failure] = {}
     reader = ResultsReader(folder, results.segments)
     for _, attempt in reader.records_from():
         task, outcome = attempt["task"], attempt["outcome"]
+        if task == EPILOGUE:
+            continue
         last_failures.pop(task, None)
+        used.add(attempt["cluster"])
         campaign.state.preemptions += Outcome(outcome).is_preemption
         if outcome in (Outcome.DONE, Outcome.SKIPPED):
             done.add(task)
@@ -62,7 +67,10 @@ def rebuild(
                 last_failures[task] = Failure(task, cause, attempt.get("stderr_tail", ""))
     reader.close()
     campaign.restore(done, [failure for task, failure in last_failures.items() if task not in done])
-    if (status := campaigns.read_status(folder, spec.id)) is not None:
+    status = campaigns.read_status(folder, spec.id)
+    if status is None or not status.has_ended:
+        campaign.state.epilogues_due = used
+    if status is not None:
         campaign.state.is_cancelled = status.state == "cancelled"
         campaign.state.paused_by = status.paused_by
 

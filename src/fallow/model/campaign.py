@@ -42,6 +42,7 @@ class ClusterTerms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_s: float | None = None
     slots: int | None = None  # a cap on this cluster, besides the campaign's on all together
     prologue_id: str | None = None  # names the script that must have succeeded there before tasks start
+    has_epilogue: bool = False
 
 
 _NO_TERMS = ClusterTerms()
@@ -97,6 +98,8 @@ class ClusterRecipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     setup: str | None = None
     prologue: str | None = None  # runs once, before the first task there
     prologue_time_s: float | None = None
+    epilogue: str | None = None  # runs once, after the campaign's last task
+    epilogue_time_s: float | None = None
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -116,6 +119,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     size_of: str | None = None  # or the file whose size does
     umask: int = 0o022
     by_cluster: dict[str, ClusterRecipe] = {}
+    cigri_number: int | None = None  # it came from a JDL, so the words of a row are its command's arguments
 
     def only_on(self, place: str) -> ClusterRecipe:
         return self.by_cluster.get(cluster_name(place), ClusterRecipe())

@@ -7,13 +7,19 @@ from collections.abc import Sequence
 from fallow.model.campaign import Recipe
 from fallow.model.errors import InputError
 from fallow.model.template import CommandTemplate, PathTemplate, Row
+from fallow.model.words import WordsCommand, words_of
 
 
 class TaskMaker:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         columns = recipe.columns
-        self.command = None if recipe.command is None else CommandTemplate(recipe.command, columns, len(recipe.outputs))
+        self.takes_words = recipe.cigri_number is not None
+        self.command: CommandTemplate | WordsCommand | None = None
+        if recipe.command is not None and self.takes_words:
+            self.command = WordsCommand(recipe.command)
+        elif recipe.command is not None:
+            self.command = CommandTemplate(recipe.command, columns, len(recipe.outputs))
         # The cells that must be whole numbers.
         self.numbers = [] if self.command is None else list(self.command.numbers)
         names = recipe.outputs if recipe.stdout is None else (recipe.stdout, *recipe.outputs)
@@ -21,6 +27,8 @@ class TaskMaker:
         self._size_of = None if recipe.size_of is None else PathTemplate(recipe.size_of, columns)
 
     def values(self, row: Row) -> Sequence[str]:
+        if self.takes_words:
+            return words_of(row[0])
         return row if self.command is None else [value.of(row) for value in self.command.values]
 
     def files(self, row: Row) -> list[str]:

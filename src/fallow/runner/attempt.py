@@ -9,11 +9,11 @@ from typing import Any, Dict, List, Optional
 
 from . import processes, records
 from .checkpoint import Checkpoint
-from .environment import ATTEMPT_VARIABLE, Environment, to_bytes
+from .environment import ATTEMPT_VARIABLE, Environment, prologue_command, to_bytes
 from .mailbox import Mailbox
 from .outputs import Capture, StagedFiles
 from .records import Record
-from .worklist import Order
+from .worklist import EPILOGUE, Order
 
 _ATTEMPT_KEY = ATTEMPT_VARIABLE.encode()
 _WORTH_SAVING = ("preempted", "cut", "stopped")
@@ -128,15 +128,21 @@ class Attempt(Child):
             for number, path in enumerate(staged[1:] if campaign["redirects_stdout"] else staged, start=1):
                 environment[b"FALLOW_OUTPUT_%d" % number] = path
         script = campaign["script"]
+        arguments = []
+        if order.task == EPILOGUE:
+            self.spawn(prologue_command(script, environment)[:-1] + ["epilogue"], environment, campaign)
+            return
         if script is None:
             script = order.values[0]
+        elif campaign.get("takes_words"):
+            arguments = [shell] + order.values
         else:
             # The script only names these variables, so no value is ever read as shell.
             for number, value in enumerate(order.values, start=1):
                 environment[b"FALLOW_VALUE_%d" % number] = to_bytes(value)
         if campaign.get("checkpoint_signal"):
             script = self._ready_to_checkpoint(script, environment)
-        self.spawn([shell, "-c", " " + script if script[:1] in "-+" else script], environment, campaign)
+        self.spawn([shell, "-c", " " + script if script[:1] in "-+" else script] + arguments, environment, campaign)
 
     def _ready_to_checkpoint(self, script: str, environment: Environment) -> str:
         order, number = self.order, self.order.campaign["checkpoint_signal"]

@@ -7,6 +7,8 @@ from .records import Record
 
 # In limits and recalls, this key stands for every campaign together.
 EVERY = "*"
+# The number under which a campaign's epilogue is granted, as if it were a task.
+EPILOGUE = 0
 # Stay clear of the scheduler's own kill at the time limit.
 END_MARGIN_S = 3.0
 
@@ -55,7 +57,8 @@ class Worklist:
                 for fields in record["orders"]:
                     if fields[0] > self._last_serial:
                         self._last_serial = fields[0]
-                        queue.append(Order(campaign, *fields))
+                        own = dict(campaign, **campaign["epilogue"]) if fields[1] == EPILOGUE else campaign
+                        queue.append(Order(own, *fields))
         recall = self._steer["recall"]
         for name, queue in self._queues.items():
             through = max(recall.get(name, 0), recall.get(EVERY, 0))

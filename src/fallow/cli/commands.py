@@ -4,10 +4,12 @@ import importlib
 import os
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperGroup
+
+from fallow.cli.version import VersionFlag
 
 # Each has a Typer called `app`. They are imported in turn until the command is found, so that each starts quickly.
 _COMMAND_MODULES = (
@@ -16,6 +18,7 @@ _COMMAND_MODULES = (
     "steering",
     "clusters",
     "driving",
+    "cigri",
     "notifying",
     "serving",
     "completing",
@@ -57,18 +60,6 @@ if "_FALLOW_COMPLETE" in os.environ:
     completion_init()
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"fallow {version('fallow')}")
-        raise typer.Exit
-
-
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def _fallow(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+def _fallow(version: VersionFlag = False) -> None:
     """Put a cluster's idle time to work. To begin: fallow run 'echo {}' --range 1-10"""

@@ -1,0 +1,1 @@
+"""Finishing on time: how much CPU a program gets, and how much capacity a campaign."""

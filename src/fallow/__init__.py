@@ -22,6 +22,10 @@ if TYPE_CHECKING:
         wait,
     )
     from fallow.api.clusters import add_cluster, check_cluster, list_clusters, remove_cluster, set_cluster
+    from fallow.api.counting import progress
+    from fallow.api.deadline_options import DeadlineOptions
+    from fallow.api.deadline_results import DeadlineResult
+    from fallow.api.deadlines import deadline
     from fallow.api.driving import start_driver, tick
     from fallow.api.events import Event, close_events, events
     from fallow.api.history import AttemptRecord, attempts, cycles
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
     from fallow.api.watching import status, statuses
     from fallow.clusters.base import Finding
     from fallow.model.cycle import Cycle
+    from fallow.model.deadline import DeadlineSample, RateObservation
     from fallow.model.errors import FallowError, InputError
     from fallow.model.status import CampaignStatus, FailureGroup, TaskCounts, TaskStatus
 
@@ -49,6 +54,11 @@ _NAMES_BY_MODULE = {
         "wait",
     ),
     "api.clusters": ("add_cluster", "check_cluster", "list_clusters", "remove_cluster", "set_cluster"),
+    "api.counting": ("progress",),
+    "api.deadline_options": ("DeadlineOptions",),
+    "api.deadline_results": ("DeadlineResult",),
+    "api.deadlines": ("deadline",),
+    "model.deadline": ("DeadlineSample", "RateObservation"),
     "api.driving": ("start_driver", "tick"),
     "api.events": ("Event", "close_events", "events"),
     "api.history": ("AttemptRecord", "attempts", "cycles"),
@@ -66,12 +76,16 @@ __all__ = [
     "CampaignOptions",
     "CampaignStatus",
     "Cycle",
+    "DeadlineOptions",
+    "DeadlineResult",
+    "DeadlineSample",
     "Event",
     "FailureGroup",
     "FallowError",
     "Finding",
     "InputError",
     "Preview",
+    "RateObservation",
     "TaskCounts",
     "TaskStatus",
     "add_cluster",
@@ -80,11 +94,13 @@ __all__ = [
     "check_cluster",
     "close_events",
     "cycles",
+    "deadline",
     "events",
     "list_clusters",
     "output",
     "pause",
     "preview",
+    "progress",
     "remove",
     "remove_cluster",
     "results",

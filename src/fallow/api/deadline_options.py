@@ -25,7 +25,7 @@ _PLAIN_SENSORS = ("counter", "instructions", "cpu")
 
 @dataclass(frozen=True, kw_only=True)
 class DeadlineOptions:
-    """The names are those of the flags of `fallow deadline`, with `within` for `--in`. Durations are text with a unit."""
+    """The flags of `fallow deadline`, with `within` for `--in`. Durations are text with a unit."""
 
     within: str | None = None
     at: str | datetime | None = None
@@ -162,7 +162,9 @@ def check_sensor(kind: str, subject: str, folder: str, stdin: int) -> None:
         try:
             re.compile(subject)
         except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{subject!r} is not a pattern ({error})", r"write it like 'done (\d+)'", path=flag) from None
+            raise InputError(
+                f"{subject!r} is not a pattern ({error})", r"write it like 'done (\d+)'", path=flag
+            ) from None
     elif kind == "input":
         path = os.path.join(folder, subject)
         if not (stat.S_ISREG(os.fstat(stdin).st_mode) if subject == "-" else os.path.isfile(path)):

@@ -81,10 +81,14 @@ class Narrator:
             self.warn("the program has sped up, and can now end on time")
         elif sample.mode == Mode.SILENT:
             hint = "has stopped moving" if sample.progress else "has shown no progress yet"
-            self._warn_of("silent", f"warning: the {self._sensor} sensor is silent: it {hint}; full speed until it moves")
+            self._warn_of(
+                "silent", f"warning: the {self._sensor} sensor is silent: it {hint}; full speed until it moves"
+            )
         elif sample.mode == Mode.BACKWARDS:
             self.has_run_backwards = True
-            self.warn(f"warning: the {self._sensor} sensor ran backwards, to {sample.progress:g}; full speed from now on")
+            self.warn(
+                f"warning: the {self._sensor} sensor ran backwards, to {sample.progress:g}; full speed from now on"
+            )
         elif sample.mode == Mode.LEARNING:
             message = "the total is not known, so this run goes at full speed and measures it; --total would give it"
             self._warn_of("learning", message, 1)

@@ -27,6 +27,7 @@ _COMMAND_MODULES = (
     "estimating",
     "identifying",
     "flows",
+    "deadline",
 )
 
 

@@ -59,7 +59,9 @@ def deadline(
     size: Annotated[
         str | None, _option("--size", "N", _MILESTONE, "The problem's size, to estimate the total from.")
     ] = None,
-    name: Annotated[str | None, _option("--name", "NAME", _MILESTONE, "Runs of one name learn from each other.")] = None,
+    name: Annotated[
+        str | None, _option("--name", "NAME", _MILESTONE, "Runs of one name learn from each other.")
+    ] = None,
     actuator: Annotated[
         str | None, _option("--actuator", "NAME", _HOW, "cgroup-v2, systemd, cgroup-v1 or signals. Default: the best.")
     ] = None,
@@ -76,7 +78,9 @@ def deadline(
     report: Annotated[
         str | None, _option("--report", "FILE", _TELLING, "Draw progress, reference and cap on an HTML page.")
     ] = None,
-    summary: Annotated[str | None, _option("--summary", "FILE", _TELLING, "Write the run to this file, as JSON.")] = None,
+    summary: Annotated[
+        str | None, _option("--summary", "FILE", _TELLING, "Write the run to this file, as JSON.")
+    ] = None,
     as_json: Annotated[bool, _option("--json", None, _TELLING, "End standard error with the summary in JSON.")] = False,
     quiet: Annotated[bool, _option("--quiet", None, _TELLING, "Say nothing but warnings.")] = False,
 ) -> None:

@@ -15,6 +15,11 @@ def _dispatch(arguments: list[str]) -> None:
 
         print_status(words[0] if words else None, "--json" in arguments)
         sys.stdout.flush()
+    elif arguments[:1] == ["deadline"]:
+        # Its start-up counts against the deadline, so the other commands are not loaded.
+        from fallow.cli import deadline
+
+        deadline.app(arguments[1:], prog_name="fallow deadline")
     else:
         from fallow.cli.commands import app
 

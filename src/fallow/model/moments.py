@@ -8,7 +8,7 @@ from fallow.model.units import parse_duration_s
 
 
 def parse_moment(text: str, now: float) -> float:
-    """Seconds since 1970 of the next `06:00` or `06:00:30`, or of `2027-03-01 06:00`, in local time or with an offset."""
+    """Seconds since 1970 of the next `06:00`, or of `2027-03-01 06:00`, local unless it has an offset."""
     plain = text.strip()
     try:
         if clock := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", plain):

@@ -20,7 +20,9 @@ Stream = int | IO[Any] | None
 PASSED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _SI_KERNEL = 0x80
 # Without `site` it starts sooner. It is given the caller's path instead.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv.pop().split('\\n'); from fallow.live.deadline.pacer import main; main()"
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv.pop().split('\\n'); from fallow.live.deadline.pacer import main; main()"
+)
 
 
 def process_launched_s() -> float:

@@ -35,4 +35,6 @@ def estimate_total(runs: Sequence[EarlierRun], size: float | None) -> float | No
     if len(set(sizes)) > 2 or fits[0](size) <= 0:
         fits.append(lambda at: math.exp(min(log_factor + exponent * math.log(at), 700.0)))
     usable = [fit for fit in fits if fit(size) > 0]
-    return min(usable, key=lambda fit: sum((fit(at) / total - 1) ** 2 for at, total in points))(size) if usable else None
+    return (
+        min(usable, key=lambda fit: sum((fit(at) / total - 1) ** 2 for at, total in points))(size) if usable else None
+    )

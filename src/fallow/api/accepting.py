@@ -21,7 +21,7 @@ from fallow.store import campaigns, clusters, files
 from fallow.store.home import Home
 from fallow.store.task_list import TaskList, write_part
 
-_NEW_NAME = "give another --name, or first run `fallow remove` on this one"
+NEW_NAME = "give another --name, or first run `fallow remove` on this one"
 # What a task does. Options that were left out count as unchanged.
 _FIXED = {"command": "command", "stdout": "stdout", "output": "outputs", "size": "size", "size_of": "size_of"}
 
@@ -35,7 +35,7 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
     recipe = drafting.draft_recipe(given, parameters.columns)
     maker = drafting.maker_for(recipe, warn)
     drafting.check_fit(home, terms, site, warn)
-    driver = _driver_mode(home, given, terms.clusters, site, "process")
+    driver = driver_mode(home, given, terms.clusters, site, "process")
     home.prepare()
     draft = home.campaigns / f".draft-{files.unique_name()}"
     draft.mkdir(mode=0o700)
@@ -56,7 +56,7 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
             driver=driver,
         )
         for candidate in [name] if name is not None else given.get("names_to_try") or _free_names(home, recipe.command):
-            if _claim(draft, home.campaigns / candidate, replace(spec, name=candidate)):
+            if claim(draft, home.campaigns / candidate, replace(spec, name=candidate)):
                 return replace(spec, name=candidate)
         # The same command, started twice at once: the other got there first, and this one joins it.
         stored = Parameters(parameters.columns, ((None, row) for row in TaskList(draft, parts).rows()), parameters.path)
@@ -81,7 +81,7 @@ def _free_names(home: Home, command: str | None) -> "itertools.filterfalse[str]"
     return itertools.filterfalse(set(campaigns.names(home)).__contains__, (f"{stem}-{n}" for n in itertools.count(1)))
 
 
-def _claim(draft: Path, folder: Path, spec: CampaignSpec) -> bool:
+def claim(draft: Path, folder: Path, spec: CampaignSpec) -> bool:
     """The rename is what takes the name: it fails on a folder that holds anything."""
     (draft / "spec.1").unlink(missing_ok=True)
     campaigns.write_spec(draft, spec)
@@ -95,7 +95,7 @@ def _claim(draft: Path, folder: Path, spec: CampaignSpec) -> bool:
     return True
 
 
-def _driver_mode(home: Home, given: Given, places: tuple[str, ...], site: Site, before: str) -> str:
+def driver_mode(home: Home, given: Given, places: tuple[str, ...], site: Site, before: str) -> str:
     batch = [clusters.read(home, place, site) for place in places if not host_of(place)]
     mode: str = given.get("driver") or next((it.driver for it in batch if it.driver != "process"), before)
     if mode == "job" and len(batch) < len(places):
@@ -125,7 +125,7 @@ def revise(
         before,
         recipe=drafting.amend_recipe(recipe, given),
         terms=terms,
-        driver=_driver_mode(home, given, terms.clusters, site, before.driver),
+        driver=driver_mode(home, given, terms.clusters, site, before.driver),
     )
     fixed = {option: value for option, field in _FIXED.items() if (value := getattr(recipe, field))}
     fixed["on"] = {cluster: {"command": own.command} for cluster, own in spec.recipe.by_cluster.items()}
@@ -157,12 +157,12 @@ def refuse_other_work(spec: CampaignSpec, given: Given) -> None:
             had = getattr(recipe, field)
             shown = ", ".join(map(repr, had)) if isinstance(had, tuple) else repr(had)
             what = "command" if option == "command" else f"--{option.replace('_', '-')}"
-            raise InputError(f"the campaign {name!r} has another {what} ({shown if had else 'none'})", _NEW_NAME)
+            raise InputError(f"the campaign {name!r} has another {what} ({shown if had else 'none'})", NEW_NAME)
 
 
 def _added_part(folder: Path, spec: CampaignSpec, parameters: Parameters) -> TaskPart | None:
     if parameters.columns != spec.recipe.columns:
-        raise InputError(f"the campaign {spec.name!r} has other columns", _NEW_NAME, path=parameters.path)
+        raise InputError(f"the campaign {spec.name!r} has other columns", NEW_NAME, path=parameters.path)
     maker = drafting.maker_for(spec.recipe, warn=lambda _: None)
     rows = drafting.checked_rows(parameters, maker)
     for task, stored in enumerate(TaskList(folder, spec.parts).rows(), start=1):
@@ -171,8 +171,8 @@ def _added_part(folder: Path, spec: CampaignSpec, parameters: Parameters) -> Tas
             if task == 1 and parameters.path == "standard input":
                 return None
             cause = f"the campaign {spec.name!r} has {spec.total:,} tasks, and here are only {task - 1:,}"
-            raise InputError(cause, f"tasks can only be added; {_NEW_NAME}", path=parameters.path)
+            raise InputError(cause, f"tasks can only be added; {NEW_NAME}", path=parameters.path)
         if list(row) != stored:
             cause = f"task {task} of the campaign {spec.name!r} was {' '.join(stored)[:80]!r}, and has changed"
-            raise InputError(cause, f"add new tasks at the end, or {_NEW_NAME}", path=parameters.path, line=line)
+            raise InputError(cause, f"add new tasks at the end, or {NEW_NAME}", path=parameters.path, line=line)
     return write_part(folder, drafting.with_hints(rows, maker, parameters.path))

@@ -49,8 +49,13 @@ def run(options: CampaignOptions, on_progress: OnProgress | None = None) -> Camp
 
     Ctrl-C stops its tasks, leaves it ready to be resumed, and raises KeyboardInterrupt.
     """
-    home, spec = _accept(options)
-    requests.send(home, Request("resume", spec.name, spec.id))
+    return follow(*_accept(options), "resume", on_progress)
+
+
+def follow(
+    home: Home, spec: CampaignSpec, action: Literal["resume", "retry"], on_progress: OnProgress | None
+) -> CampaignStatus:
+    requests.send(home, Request(action, spec.name, spec.id))
     if spec.driver != "process":
         driving.ensure_driver(home, spec)
     return Follower(home, spec, on_progress, None).run()

@@ -107,8 +107,12 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, Clu
         terms = terms.on(terms.clusters[0])
         largest = max(nodes, key=lambda node: (min(node.gpus, terms.gpus), node.cores), default=None)
         raise InputError(
-            f"a task of {_size(terms.cores, terms.memory_bytes, terms.gpus)} is larger than any node of {where}"
-            + (f" (the largest has {_size(largest.cores, largest.memory_bytes, largest.gpus)})" if largest else ""),
+            f"a task of {size_in_words(terms.cores, terms.memory_bytes, terms.gpus)} is larger than any node of {where}"
+            + (
+                f" (the largest has {size_in_words(largest.cores, largest.memory_bytes, largest.gpus)})"
+                if largest
+                else ""
+            ),
             "lower --cores, --memory or --gpus, or choose another --cluster",
         )
     longest_s = max(view.rules.max_time_s or float("inf") for view in views.values())
@@ -122,7 +126,7 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, Clu
     return views
 
 
-def _size(cores: int, memory_bytes: int | None, gpus: int) -> str:
+def size_in_words(cores: int, memory_bytes: int | None, gpus: int) -> str:
     parts = [counted(cores, "core"), memory_bytes and format_size(memory_bytes), gpus and counted(gpus, "GPU")]
     return " and ".join(str(part) for part in parts if part)
 

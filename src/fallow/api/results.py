@@ -27,8 +27,9 @@ def tasks(name: str, state: str | None = None) -> Iterator[TaskStatus]:
     return (task for task, _ in snapshot.walk(state))
 
 
-def output(name: str, task: int | None = None, *, stderr: bool = False) -> Iterator[bytes]:
-    """What a task's last attempt printed, in chunks; without `task`, what all did, in order.
+def output(name: str, task: int | str | None = None, *, stderr: bool = False) -> Iterator[bytes]:
+    """What a task's last attempt printed, in chunks; without `task`, what all did, in order. A workflow's
+    task also goes by its name.
 
     A cut at the cap is reported as a warning of the logger `fallow`.
     """
@@ -36,7 +37,8 @@ def output(name: str, task: int | None = None, *, stderr: bool = False) -> Itera
     if task is None:
         return (chunk for status, attempt in snapshot.walk() for chunk in chunks_of(status.id, attempt, stream))
     with contextlib.closing(snapshot):
-        return chunks_of(task, snapshot.one(task)[1], stream)
+        number = snapshot.number_of(task) if isinstance(task, str) else task
+        return chunks_of(number, snapshot.one(number)[1], stream)
 
 
 def results(name: str, most_output_bytes: int | None = None) -> Iterator[dict[str, Any]]:

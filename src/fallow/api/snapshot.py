@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 
 from fallow.engine.campaign import describe
-from fallow.engine.state import BundleState, CampaignState, GrantPage, Lot, Setback
+from fallow.engine.state import BundleState, CampaignState, GrantPage, Lot, Mark, MarkPage, Setback
 from fallow.model.campaign import cluster_name
-from fallow.model.errors import UnknownName
+from fallow.model.errors import UnknownName, unknown_name
 from fallow.model.status import TaskStatus
 from fallow.runner.mailbox import output_folder
 from fallow.runner.records import Record
@@ -18,10 +18,11 @@ from fallow.store.home import Home
 from fallow.store.index import Indexed, ResultsIndex
 from fallow.store.journal import Entry
 from fallow.store.results import open_results
+from fallow.store.task_list import TaskList
 
 log = logging.getLogger("fallow")
 
-_DONE, _WAITING, _RUNNING, _FAILED = range(4)
+_DONE, _WAITING, _RUNNING, _FAILED, _BARRED = range(5)
 # A thread that read the journal earlier than another, and came to the index later, would have to do without it.
 _opening = threading.Lock()
 
@@ -45,7 +46,10 @@ class Snapshot:
         next_fresh, is_cancelled = (
             (saved.next_fresh, saved.is_cancelled) if isinstance(saved, CampaignState) else (1, False)
         )
-        self._words = ("done", "cancelled" if is_cancelled else "waiting", "running", "failed")
+        self._words = ("done", "cancelled" if is_cancelled else "waiting", "running", "failed", "cancelled")
+        barred = _WAITING if is_cancelled else _BARRED
+        self._code_by_mark: dict[int, int] = {Mark.DONE: _DONE, Mark.FAILED: _FAILED, Mark.BARRED: barred}
+        self._rows = TaskList(self.folder, self.spec.parts) if self.spec.flow else None
         # A byte for each task, up to those that have never been granted.
         self._codes = bytearray(next_fresh)
         self._running: dict[int, Record] = {}
@@ -60,6 +64,9 @@ class Snapshot:
                 codes[task] = code
         elif isinstance(entry, Setback) and entry.campaign == own:
             codes[entry.task] = codes[entry.task] or _WAITING
+        elif isinstance(entry, MarkPage) and entry.campaign == own:
+            for task, mark in enumerate(entry.marks, start=entry.first + 1):
+                codes[task] = codes[task] or self._code_by_mark.get(mark, _WAITING)
         elif isinstance(entry, GrantPage):
             bundle = entries[f"bundle/{entry.bundle}"]
             assert isinstance(bundle, BundleState)
@@ -97,6 +104,13 @@ class Snapshot:
         with contextlib.closing(self):
             yield from self.look_up(self.ids(state))
 
+    def number_of(self, name: str) -> int:
+        """That of a workflow's task."""
+        names = [row[1] for row in self._rows.rows()] if self._rows else []
+        if name not in names:
+            raise unknown_name("task", name, names, "give its number")
+        return names.index(name) + 1
+
     def one(self, task: int) -> tuple[TaskStatus, Record]:
         if not 1 <= task <= self.spec.total:
             cause = f"the campaign {self.spec.name!r} has no task {task}"
@@ -118,6 +132,7 @@ class Snapshot:
             None if outcome in (None, "done") else describe(str(outcome), exit_code, attempt.get("cause", "")),
             attempt.get("run_s"),
             attempt.get("peak_bytes"),
+            self._rows.row(task)[1] if self._rows else None,
         )
         return status, attempt
 

@@ -2,10 +2,12 @@
 
 import typer
 
-from fallow.cli import flow_showing
+from fallow.cli import flow_running, flow_showing
 
 app = typer.Typer()
 flow = typer.Typer(no_args_is_help=True, help="Show, simulate and run workflows: graphs of tasks.")
 app.add_typer(flow, name="flow")
 
+flow.command("run")(flow_running.run_flow)
+flow.command("submit")(flow_running.submit_flow)
 flow.command("show")(flow_showing.show_flow)

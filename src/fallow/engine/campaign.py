@@ -2,13 +2,13 @@
 
 import re
 import signal
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
 from fallow.engine.ready import ReadyTasks
 from fallow.engine.requeue import Requeued
-from fallow.engine.state import CampaignState, Changes, Failure, Grant, Lot, Setback
+from fallow.engine.state import CampaignState, Changes, Failure, Grant, Setback
 from fallow.model.campaign import Outcome, cluster_name
 from fallow.model.status import FailureGroup
 from fallow.model.units import format_duration, format_size
@@ -54,13 +54,11 @@ def describe(outcome: str, exit_code: int | None, cause: str) -> str:
 
 
 class Campaign:
-    def __init__(
-        self, state: CampaignState, changes: Changes, lots: Sequence[Lot] = (), setbacks: Sequence[Setback] = ()
-    ) -> None:
+    def __init__(self, state: CampaignState, changes: Changes, ready: ReadyTasks) -> None:
         self.state = state
         self.id = state.id
         self.key = f"campaign/{state.id}"
-        self.ready = ReadyTasks(state, lots, setbacks, changes)
+        self.ready = ready
         self.requeued = Requeued(self.ready)
         self._changes = changes
         # Sums over the bundles' grants.
@@ -73,13 +71,13 @@ class Campaign:
 
     @property
     def tasks_left(self) -> int:
-        return self.state.total - self.state.done - self.state.failed
+        return self.state.total - self.state.done - self.state.failed - self.state.barred
 
     @property
     def unfinished(self) -> int:
         """Its tasks and, after them, its epilogues."""
         state = self.state
-        return state.total - state.done - state.failed or len(state.epilogues_due)
+        return state.total - state.done - state.failed - state.barred or len(state.epilogues_due)
 
     @property
     def is_active(self) -> bool:
@@ -110,6 +108,13 @@ class Campaign:
 
     def memory_of(self, setback: Setback) -> int:
         return max(setback.memory_bytes, self.state.terms.memory_bytes)
+
+    def retries_of(self, task: int) -> int:
+        return self.state.terms.retries
+
+    def name_of(self, task: int) -> str | None:
+        """Only a workflow's tasks have names."""
+        return None
 
     def may_run_on(self, cluster: str, setback: Setback | None) -> bool:
         terms = self.state.terms
@@ -154,7 +159,7 @@ class Campaign:
         """Count a failure against its task."""
         setback = self.ready.setback(failure.task, 0.0)
         setback.failures += 1
-        if setback.failures <= self.state.terms.retries:
+        if setback.failures <= self.retries_of(failure.task):
             self.ready.put_back(setback.task, setback.hint)
         else:
             self._give_up(setback, failure)
@@ -202,8 +207,11 @@ class Campaign:
     def abandon(self, grant: Grant) -> None:
         self._give_up(self.ready.setback(grant.task, grant.hint), Failure(grant.task, "killed by the user"))
 
-    def restore(self, done: Collection[int], failures: Iterable[Failure]) -> None:
-        """Mark tasks of a campaign that has just been made as having ended before."""
+    def restore(self, done: Mapping[int, Sequence[int]], failures: Iterable[Failure]) -> None:
+        """Mark tasks of a campaign that has just been made as having ended before.
+
+        With each done task come the positions of its outputs that were left on a node.
+        """
         by_task = {failure.task: failure for failure in failures}
         self.state.done, self.state.failures_before_success = len(done), None
         entries = [self.ready.take_plain(from_front=True) for _ in range(self.ready.plain_count)]
@@ -221,6 +229,7 @@ class Campaign:
         group.count += 1
         if len(group.tasks) < _EXAMPLES_PER_GROUP:
             group.tasks.append(failure.task)
+            group.names += filter(None, [self.name_of(failure.task)])
         if state.failures_before_success is not None:
             state.failures_before_success += 1
             # With only a few left there is no allocation to save, and a whole result is worth more.

@@ -15,6 +15,7 @@ _MISSES_AND_SILENCE_S = ((4, 45.0), (2, 900.0))
 # A runner writes several times a minute. One that is silent this long is stopped or hung, and its job is cancelled.
 SILENCE_BEFORE_CANCEL_S = 180.0
 _LONGEST_BACK_OFF_S = 900.0
+_MOST_IN_HAND, _MOST_IN_HAND_WHEN_AWAY = 2048, 50_000
 _AVOID_NODE_S = 1800.0
 _LIVENESS = {JobState.ENDED: 0, JobState.WAITING: 1, JobState.ENDING: 2, JobState.SUSPENDED: 3, JobState.RUNNING: 4}
 
@@ -51,6 +52,18 @@ class Cluster:
         """A task that seems to need more is tried in a bundle of the greatest length all the same."""
         max_time_s = self.state.rules.max_time_s
         return min(math.inf if max_time_s is None else 0.88 * max_time_s, time_limit_s or math.inf)
+
+    def can_order(self, bundle: Bundle) -> bool:
+        """Whether its runner is there or, for a driver that is away, will be before the next one."""
+        state = bundle.state
+        is_due = state.job_id is not None and (state.is_running or state.request.node is not None)
+        return state.has_greeted or (self.manner.is_driver_away and is_due)
+
+    def most_in_hand(self, tasks_done: int, cores: int) -> int:
+        """The first tasks to end are the shortest, so trust in a campaign's forecast grows with their number."""
+        if self.manner.is_driver_away:
+            return min(8 * tasks_done + 4 * cores, _MOST_IN_HAND_WHEN_AWAY)
+        return min(2 * tasks_done, _MOST_IN_HAND)
 
     @property
     def cores_at_work(self) -> int:

@@ -14,7 +14,9 @@ from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
 from fallow.engine.demand import demands_of
+from fallow.engine.flow import FlowCampaign
 from fallow.engine.grants import Granter
+from fallow.engine.ready import ReadyTasks
 from fallow.engine.receipts import Receipts
 from fallow.engine.state import (
     BundleState,
@@ -22,7 +24,9 @@ from fallow.engine.state import (
     Changes,
     ClusterState,
     GrantPage,
+    Kept,
     Lot,
+    MarkPage,
     Saved,
     Setback,
 )
@@ -45,16 +49,19 @@ class Engine:
     def _restore(self, saved: list[Saved]) -> None:
         lots: dict[str, list[Lot]] = defaultdict(list)
         setbacks: dict[str, list[Setback]] = defaultdict(list)
+        progress: dict[str, list[MarkPage | Kept]] = defaultdict(list)
         for record in saved:
             if isinstance(record, Lot):
                 lots[record.campaign].append(record)
             elif isinstance(record, Setback):
                 setbacks[record.campaign].append(record)
+            elif isinstance(record, MarkPage | Kept):
+                progress[record.campaign].append(record)
             elif isinstance(record, ClusterState):
                 self.clusters[record.name] = Cluster(record, self.changes)
         for record in saved:
             if isinstance(record, CampaignState):
-                self.campaigns[record.id] = Campaign(record, self.changes, lots[record.id], setbacks[record.id])
+                self._add_campaign(record, lots[record.id], setbacks[record.id], progress[record.id])
         for record in saved:
             if isinstance(record, BundleState):
                 self._add_bundle(record)
@@ -62,6 +69,14 @@ class Engine:
             self.bundles[page.bundle].grants.update(page.grants)
             for grant in page.grants.values():
                 self.bundles[page.bundle].tally(grant, self.campaigns[grant.campaign], 1)
+
+    def _add_campaign(
+        self, state: CampaignState, lots: Sequence[Lot], setbacks: Sequence[Setback], progress: list[MarkPage | Kept]
+    ) -> None:
+        if state.is_flow:
+            self.campaigns[state.id] = FlowCampaign(state, self.changes, progress, setbacks)
+        else:
+            self.campaigns[state.id] = Campaign(state, self.changes, ReadyTasks(state, lots, setbacks, self.changes))
 
     def take_changes(self) -> Changes:
         for bundle in self.bundles.values():
@@ -80,10 +95,10 @@ class Engine:
 
     # What the user asks for.
 
-    def set_terms(self, campaign_id: str, name: str, terms: Terms, now_s: float) -> Campaign:
+    def set_terms(self, campaign_id: str, name: str, terms: Terms, now_s: float, *, is_flow: bool = False) -> Campaign:
         """Make a campaign, or change its terms. Tasks that have not started get the new ones."""
         if campaign_id not in self.campaigns:
-            self.campaigns[campaign_id] = Campaign(CampaignState(id=campaign_id, name=name, terms=terms), self.changes)
+            self._add_campaign(CampaignState(id=campaign_id, name=name, terms=terms, is_flow=is_flow), (), (), [])
         campaign = self.campaigns[campaign_id]
         campaign.state.terms = terms
         for bundle in self.bundles.values():
@@ -230,6 +245,8 @@ class Engine:
         for campaign in self.campaigns.values():
             if campaign.unfinished or campaign.granted:
                 self._review(campaign, now_s)
+            if isinstance(campaign, FlowCampaign):
+                campaign.advance(self.clusters, self.bundles, now_s, is_halted=self.stop_message is not None)
         campaigns = [] if self.stop_message is not None else self.active()
         Granter(self.clusters.values(), campaigns, self.most_running, now_s).run()
         for cluster in self.clusters.values():

@@ -7,10 +7,10 @@ from fallow.engine import health
 from fallow.engine.bundle import TIME_MARGIN_S, Bundle
 from fallow.engine.campaign import UNKNOWN_LENGTH_S, Campaign
 from fallow.engine.cluster import Cluster
+from fallow.engine.flow import FlowCampaign, Offer
 from fallow.engine.state import Grant
 from fallow.runner.worklist import EVERY
 
-_MOST_IN_HAND, _MOST_IN_HAND_WHEN_AWAY = 2048, 50_000
 _SETBACKS_LOOKED_AT = 200
 _UNLIMITED = 1 << 62
 
@@ -72,8 +72,7 @@ class Granter:
         state = bundle.state
         if bundle.is_leaving or (state.is_stalled and bundle.counts[EVERY] > bundle.running):
             return False
-        is_due = state.job_id is not None and (state.is_running or state.request.node is not None)
-        return state.has_greeted or (cluster.manner.is_driver_away and is_due)
+        return cluster.can_order(bundle)
 
     def _serves(self, bundle: Bundle, campaign: Campaign) -> bool:
         request, terms = bundle.state.request, campaign.state.terms
@@ -181,9 +180,7 @@ class Granter:
         task_cores = state.terms.on(cluster.name).cores
         cores = min([max(bundle.usable_cores, 1), *(limit * task_cores for limit in limits.values())])
         queued = max(0, bundle.counts.get(campaign.id, 0) - cores // task_cores)
-        # The first tasks to end are the shortest, so trust in the forecast grows with their number.
-        trusted = 8 * state.done + 4 * cores if manner.is_driver_away else 2 * state.done
-        if queued >= min(trusted, _MOST_IN_HAND_WHEN_AWAY if manner.is_driver_away else _MOST_IN_HAND):
+        if queued >= cluster.most_in_hand(state.done, cores):
             return 0.0
         if not state.usage.count and state.terms.expect_s is None:
             return math.inf
@@ -213,6 +210,8 @@ class Granter:
             if not needs_s:
                 return None
             most_need_s = min(most_need_s, max(needs_s))
+        if isinstance(campaign, FlowCampaign):
+            return campaign.take(bundle, Offer(may_wait, most_need_s, most_core_s))
         longest_need_s = cluster.longest_need_s(terms.time_s)
 
         def draft(hint: float, memory_bytes: int, least_s: float) -> Grant | None:

@@ -2,8 +2,10 @@
 
 Every unfinished task is in exactly one place: past `next_fresh`, in a ready lot, a ready or requeued setback, held in
 a streak, or granted to one bundle. A failed task is in a failed lot. A done task is nowhere.
+A workflow has no lots: each of its tasks has a mark, and the graph says which of those that wait are ready.
 """
 
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct, field
@@ -65,6 +67,34 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     epilogues_due: set[str] = set()  # by the clusters' names
     epilogues_failed: dict[str, str] = {}  # with the cause
     blames_tasks: bool = False  # failures are everywhere, so no node is suspected until the next success
+    is_flow: bool = False
+    barred: int = 0  # tasks that depend on a failed one
+    outdated: int = 0  # results that were lost with a node, and no longer count as done
+
+
+class Mark(IntEnum):
+    WAITING = 0  # or granted
+    DONE = 1
+    FAILED = 2
+    BARRED = 3
+    AGAIN = 4  # waiting, though it was done: a file that it made was lost
+
+
+class MarkPage(Struct, tag="marks"):
+    """The marks of neighbouring tasks of a workflow, from the one at position `first`, counted from 0."""
+
+    campaign: str
+    first: int
+    marks: bytearray
+
+
+class Kept(Struct, tag="kept", frozen=True):
+    """Outputs of a workflow's task that are not on shared storage. The task and its outputs go by position."""
+
+    campaign: str
+    task: int
+    bundle: str | None  # None: they are lost
+    outputs: tuple[int, ...]
 
 
 class Lot(Struct, tag="lot"):
@@ -110,6 +140,7 @@ class Grant(Struct, array_like=True, omit_defaults=True):
     expected_s: float
     started_s: float | None = None
     printed: dict[str, Any] | None = None  # where its output so far lies
+    kept: Kept | None = None  # holds if it succeeds
 
 
 class GrantPage(Struct, tag="grants"):
@@ -187,6 +218,6 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     policy_memory: Any = None
 
 
-Saved = CampaignState | Lot | Setback | GrantPage | BundleState | ClusterState
+Saved = CampaignState | Lot | Setback | MarkPage | Kept | GrantPage | BundleState | ClusterState
 # What changed since the last save, by key. None: removed.
 Changes = dict[str, Saved | None]

@@ -31,7 +31,7 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
             failed=state.failed,
             running=running,
             waiting=0 if state.is_cancelled else rest,
-            cancelled=rest if state.is_cancelled else 0,
+            cancelled=state.barred + (rest if state.is_cancelled else 0),
         ),
         preemptions=state.preemptions,
         skipped=state.skipped,
@@ -99,6 +99,8 @@ def _why(engine: Engine, campaign: Campaign) -> str:
     if not campaign.ready.count and campaign.granted == campaign.running:
         if campaign.requeued:
             return "tasks asked to be run again, and pause first"
+        if state.is_flow and not state.streaks:
+            return "the other tasks depend on those that are running"
         return "failed tasks are held until it is clear whether their node is at fault"
     reasons = [(name, _why_on(engine, campaign, engine.cluster(name))) for name in terms.clusters]
     if len(reasons) == 1:
@@ -144,6 +146,10 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
         f"the epilogue failed on {name} ({cause}); `fallow retry` runs it again"
         for name, cause in state.epilogues_failed.items()
     ]
+    if state.barred:
+        notices.append(f"{counted(state.barred, 'task')} cancelled, for depending on one that failed")
+    if state.outdated:
+        notices.append(f"{counted(state.outdated, 'task')} had to run again, for files that had stayed on a node")
     if not campaign.unfinished:
         return notices
     for name in state.terms.all_clusters:

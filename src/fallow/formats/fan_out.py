@@ -70,9 +70,10 @@ def expand(flow: Flow) -> Expanded:
             if dependencies > MAX_DEPENDENCIES:
                 cause = f"the workflow has more than {MAX_DEPENDENCIES:,} dependencies"
                 raise flow.placed(InputError(cause, "put one task between two large steps"), step.position, "name")
-    path = flow.file and flow.file.path
+    path = flow.file.path if flow.file else None
     name = flow.name if isinstance(flow.name, str) else os.path.basename(path or "").partition(".")[0]
-    return Expanded(flow, folder, recipes, graph_of(name or "flow", recipes, path))
+    graph = graph_of(name or "flow", recipes, path, dict(zip(steps, lines, strict=True)))
+    return Expanded(flow, folder, recipes, graph)
 
 
 class _FannedStep:
@@ -168,7 +169,6 @@ class _FannedStep:
                 needs=self._needs,
                 expect_s=given.get("expect"),
                 output_bytes=given.get("output_size"),
-                line=self.line,
             )
             with self._at("run"):
                 check_values(repr(name), row, ())

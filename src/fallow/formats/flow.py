@@ -75,7 +75,9 @@ class Flow:
         """Where each step begins."""
         text = [] if self.file is None else self.file.lines
         found = [number for number, line in enumerate(text, start=1) if _HEADER.match(line)]
-        return found if len(found) == len(self.steps) else [self.file and self.file.line_of("task")] * len(self.steps)
+        if len(found) == len(self.steps):
+            return found
+        return [self.file.line_of("task") if self.file else None] * len(self.steps)
 
     def checked(self, step: int) -> dict[str, Any]:
         """What the step gives, with durations in seconds and sizes in bytes."""

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from fallow.engine.campaign import Campaign
 from fallow.engine.engine import Engine
+from fallow.engine.flow import FlowCampaign
 from fallow.engine.summary import summarise
-from fallow.live import repair
+from fallow.live import flows, repair
 from fallow.model.campaign import CampaignSpec
 from fallow.model.cycle import Cycle
 from fallow.model.errors import InputError
@@ -17,6 +18,7 @@ from fallow.model.status import CampaignStatus
 from fallow.model.task_maker import TaskMaker
 from fallow.runner.records import Record
 from fallow.store import campaigns, files, journal, requests
+from fallow.store.flows import StoredFlow, read_flow
 from fallow.store.home import Home
 from fallow.store.journal import DriverState, Entry, Journal, ResultsState
 from fallow.store.results import ResultsWriter, is_end_sound
@@ -34,6 +36,8 @@ class CampaignFiles:
         self.results = results
         self.tasks = TaskList(folder, spec.parts)
         self.published: CampaignStatus | None = None  # by this driver, or by an earlier one if it is final
+        self.flow: StoredFlow | None = None  # if it has been read already
+        self.is_attached = False
         self._makers: dict[str, TaskMaker] = {}
 
     def maker_on(self, place: str) -> TaskMaker:
@@ -92,8 +96,12 @@ class Ledger:
         own = CampaignFiles(folder, spec, results)
         own.published = known.published if known else None
         campaign = self.engine.campaigns.get(spec.id)
-        damage = "" if known else self._damage_to(campaign, own)
-        if damage:
+        if spec.flow is not None and campaign is None and campaigns.read_status(folder, spec.id) is None:
+            own.flow = read_flow(folder, spec.flow.file)
+            flows.remove_results_of_predecessors(folder, self._epoch)
+            flows.carry_over(repair.bring_up_to_date(self.engine, spec, own.tasks, now_s), own.flow, results)
+            self._unsaved[f"results/{spec.id}"] = state
+        elif damage := "" if known else self._damage_to(campaign, own):
             log.warning("%s; campaign %s is rebuilt from its results", damage, spec.name)
             repair.rebuild(self.engine, spec, own.tasks, folder, state, damage, now_s)
             self._unsaved[f"results/{spec.id}"] = state
@@ -102,11 +110,22 @@ class Ledger:
         self.files[spec.id] = own
         return spec.id
 
+    def attach_flows(self) -> None:
+        """Give the workflows that have work left their tasks. Those that have ended are not worth reading."""
+        for campaign_id, own in self.files.items():
+            campaign = self.engine.campaigns[campaign_id]
+            if own.spec.flow and isinstance(campaign, FlowCampaign) and campaign.unfinished and not own.is_attached:
+                try:
+                    flows.attach(campaign, own.spec.flow, own.flow or read_flow(own.folder, own.spec.flow.file))
+                    own.is_attached = True
+                except (InputError, OSError) as error:
+                    self.engine.pause(campaign, "fallow", str(error))
+
     def _damage_to(self, campaign: Campaign | None, own: CampaignFiles) -> str:
         """What is wrong with the saved state. A driver that is killed leaves none of this; a failing disk may."""
         status = campaigns.read_status(own.folder, own.spec.id)
         own.published = status if status is not None and status.has_ended and not status.jobs else None
-        done = 0 if campaign is None else campaign.state.done
+        done = 0 if campaign is None else campaign.state.done + campaign.state.outdated
         if self._damage and not self._is_verified:
             return self._damage
         # The status is written after the journal, so it cannot rightly be ahead.

@@ -12,7 +12,9 @@ from fallow.clusters.exchange import Operation, Read, Remove, Write
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending
 from fallow.engine.cluster import Cluster
+from fallow.engine.flow import FlowCampaign
 from fallow.engine.state import Grant
+from fallow.live import flows
 from fallow.live.ledger import CampaignFiles, Ledger
 from fallow.model.campaign import Outcome, cluster_name
 from fallow.model.errors import InputError
@@ -136,6 +138,9 @@ class Post:
             )
         elif kind == "prologue":
             receipts.prologue_done(self._cluster.name, receipt["campaign"], receipt["id"])
+        elif kind == "shared":
+            if isinstance(flow := self._engine.campaigns.get(receipt["campaign"]), FlowCampaign):
+                flow.shared(receipt["task"], receipt["position"])
         elif kind == "room":
             receipts.room_changed(bundle, receipt["cores"], receipt["why"])
         elif kind == "hello":
@@ -222,19 +227,10 @@ class Post:
         try:
             if own is None:
                 raise InputError("its files cannot be read")
-            orders: list[tuple[object, ...]] = []
-            maker = own.maker_on(self._cluster.name)
-            # Declared files belong to the campaign's folder, wherever its tasks run.
-            base = own.spec.recipe.folder if own.spec.recipe.only_on(self._cluster.name).folder else ""
-            for serial, grant in grants:
-                if grant.task == EPILOGUE:
-                    orders.append((serial, EPILOGUE, (), grant.need_s, grant.memory_bytes, (), ()))
-                    continue
-                row, setback = own.tasks.row(grant.task), campaign.ready.setbacks.get(grant.task)
-                history = (setback.stale, setback.checkpoint) if setback else ((),)
-                needs = grant.need_s, grant.memory_bytes
-                files = [os.path.join(base, file) for file in maker.files(row)]
-                orders.append((serial, grant.task, maker.values(row), *needs, files, *history))
+            if isinstance(campaign, FlowCampaign):
+                orders = [flows.order_for(campaign, serial, grant) for serial, grant in grants]
+            else:
+                orders = [{"k": "run", "campaign": campaign_id, "orders": self._rows(own, campaign, grants)}]
         except (InputError, OSError) as error:
             # An earlier driver may have sent these, so only the runner's goodbye can free them.
             self._engine.pause(campaign, "fallow", str(error))
@@ -243,7 +239,25 @@ class Post:
         if sent.revisions.get(campaign_id) != own.spec.revision:
             sent.revisions[campaign_id] = own.spec.revision
             yield _campaign_order(own, campaign, self._cluster.name)
-        yield {"k": "run", "campaign": campaign_id, "orders": orders}
+        yield from orders
+
+    def _rows(
+        self, own: CampaignFiles, campaign: Campaign, grants: list[tuple[int, Grant]]
+    ) -> list[tuple[object, ...]]:
+        orders: list[tuple[object, ...]] = []
+        maker = own.maker_on(self._cluster.name)
+        # Declared files belong to the campaign's folder, wherever its tasks run.
+        base = own.spec.recipe.folder if own.spec.recipe.only_on(self._cluster.name).folder else ""
+        for serial, grant in grants:
+            if grant.task == EPILOGUE:
+                orders.append((serial, EPILOGUE, (), grant.need_s, grant.memory_bytes, (), ()))
+                continue
+            row, setback = own.tasks.row(grant.task), campaign.ready.setbacks.get(grant.task)
+            history = (setback.stale, setback.checkpoint) if setback else ((),)
+            needs = grant.need_s, grant.memory_bytes
+            files = [os.path.join(base, file) for file in maker.files(row)]
+            orders.append((serial, grant.task, maker.values(row), *needs, files, *history))
+        return orders
 
 
 def _campaign_order(own: CampaignFiles, campaign: Campaign, place: str) -> Record:

@@ -1,6 +1,7 @@
 """Bring the engine's campaign in line with its files: a new revision, or a rebuild from its results after damage."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from fallow.engine.campaign import Campaign, describe
@@ -23,7 +24,7 @@ def bring_up_to_date(engine: Engine, spec: CampaignSpec, tasks: TaskList, now_s:
         if first >= known_total:
             new_parts.append((part.count, tasks.hints(index)))
         first += part.count
-    campaign = engine.set_terms(spec.id, spec.name, spec.terms, now_s)
+    campaign = engine.set_terms(spec.id, spec.name, spec.terms, now_s, is_flow=spec.flow is not None)
     for count, hints in new_parts:
         engine.add_tasks(campaign, count, hints)
     campaign.state.revision = spec.revision
@@ -46,7 +47,7 @@ def rebuild(
     results.segments = [(f"results.{epoch}", _whole_lines_bytes(folder / f"results.{epoch}")) for epoch in epochs]
     results.generation = files.unique_name()
     results.damage = f"{damage}; the sound results were kept, and the other tasks run again"
-    done: set[int] = set()
+    done: dict[int, Sequence[int]] = {}
     used: set[str] = set()
     failures: Counter[int] = Counter()
     last_failures: dict[int, Failure] = {}
@@ -59,7 +60,7 @@ def rebuild(
         used.add(attempt["cluster"])
         campaign.state.preemptions += Outcome(outcome).is_preemption
         if outcome in (Outcome.DONE, Outcome.SKIPPED):
-            done.add(task)
+            done[task] = attempt.get("kept", ())
         elif outcome in (Outcome.FAILED, Outcome.TIMEOUT):
             failures[task] += 1
             if failures[task] > spec.terms.retries:

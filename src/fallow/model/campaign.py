@@ -136,6 +136,14 @@ class TaskPart(Struct, frozen=True):
     count: int
 
 
+class FlowSpec(Struct, frozen=True, kw_only=True):
+    """What a workflow has beyond a campaign."""
+
+    file: str = ""  # its tasks, in the campaign's folder
+    source: str = ""  # where it was written
+    scheduler: str | None = None  # None: the default
+
+
 class CampaignSpec(Struct, frozen=True, kw_only=True):
     """One revision of a campaign. Each change by its owner makes the next."""
 
@@ -147,6 +155,7 @@ class CampaignSpec(Struct, frozen=True, kw_only=True):
     terms: Terms
     parts: tuple[TaskPart, ...]
     driver: str = "process"  # or "job" or "tick"
+    flow: FlowSpec | None = None
 
     @property
     def total(self) -> int:

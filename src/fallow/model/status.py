@@ -14,13 +14,14 @@ class TaskCounts(Struct, frozen=True):
     cancelled: int = 0
 
 
-class FailureGroup(Struct):
+class FailureGroup(Struct, omit_defaults=True):
     """Failed tasks with the same cause."""
 
     cause: str
     stderr_tail: str  # of the first of them
     count: int = 0
     tasks: list[int] = []  # the first few
+    names: list[str] = []  # theirs, in a workflow
 
 
 class CampaignStatus(Struct, frozen=True, kw_only=True):
@@ -30,7 +31,7 @@ class CampaignStatus(Struct, frozen=True, kw_only=True):
     state: str
     tasks: TaskCounts = field(default_factory=TaskCounts)
     preemptions: int = 0  # attempts that a preemption cut short
-    skipped: int = 0  # of the done tasks, those whose outputs existed
+    skipped: int = 0  # of the done tasks, those whose outputs existed, or were not outdated
     cores_held: int = 0
     jobs: int = 0  # bundles that are there for this campaign, waiting or running
     tasks_per_s: float | None = None
@@ -61,3 +62,4 @@ class TaskStatus(Struct, frozen=True):
     cause: str | None = None
     run_s: float | None = None
     peak_bytes: int | None = None
+    name: str | None = None  # in a workflow

@@ -1,6 +1,6 @@
 """What one task of a workflow does, in the form that is stored and sent to runners."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -38,15 +38,22 @@ class TaskRecipe(Struct, omit_defaults=True, kw_only=True):
     needs: Needs = Needs()
     expect_s: float | None = None
     output_bytes: int | None = None
-    line: int | None = None
 
     @property
     def work(self) -> tuple[object, ...]:
         """What decides its result, apart from its inputs' content."""
-        return self.script, self.values, self.arguments, sorted(self.after), sorted(self.inputs), self.outputs
+        command = self.script, self.values, self.arguments, self.redirects_stdout
+        return *command, sorted(self.after), sorted(self.inputs), self.outputs
 
 
-def graph_of(name: str, recipes: Sequence[TaskRecipe], path: str | None = None, least_cores: int = 1) -> Workflow:
+def graph_of(
+    name: str,
+    recipes: Sequence[TaskRecipe],
+    path: str | None = None,
+    lines: Mapping[str, int | None] | None = None,
+    least_cores: int = 1,
+) -> Workflow:
+    """`lines` are those of the steps in the file at `path`."""
     tasks = [
         FlowTask(
             it.name,
@@ -58,7 +65,7 @@ def graph_of(name: str, recipes: Sequence[TaskRecipe], path: str | None = None, 
             it.outputs,
             () if it.output_bytes is None else (it.output_bytes,) * len(it.outputs),
             it.step,
-            it.line,
+            lines[it.step] if lines else None,
         )
         for it in recipes
     ]

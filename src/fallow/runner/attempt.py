@@ -10,6 +10,7 @@ from typing import Any, Dict, List, Optional
 from . import processes, records
 from .checkpoint import Checkpoint
 from .environment import ATTEMPT_VARIABLE, Environment, prologue_command, to_bytes
+from .flow_files import FlowOutputs
 from .mailbox import Mailbox
 from .outputs import Capture, StagedFiles
 from .records import Record
@@ -78,13 +79,19 @@ class Child:
         self.pipes = {}
 
 
+def _files_of(order: Order, tag: str) -> StagedFiles:
+    return (
+        FlowOutputs(order, tag) if "task" in order.campaign else StagedFiles(order.campaign["folder"], order.files, tag)
+    )
+
+
 class Attempt(Child):
     def __init__(self, order: Order, mailbox: Mailbox, now_s: float) -> None:
         campaign = order.campaign
         self._store = partial(mailbox.store_output, campaign["id"])
         cap_bytes = campaign["max_output_bytes"]
         super().__init__(order, Capture(self._store, cap_bytes), Capture(self._store, cap_bytes), now_s)
-        self.files = StagedFiles(campaign["folder"], order.files, mailbox.tag) if order.files else None
+        self.files = _files_of(order, mailbox.tag) if order.files else None
         self.scratch = b""
         self.checkpoint: Optional[Checkpoint] = None
         self._notified_s: Optional[float] = None
@@ -128,7 +135,7 @@ class Attempt(Child):
             for number, path in enumerate(staged[1:] if campaign["redirects_stdout"] else staged, start=1):
                 environment[b"FALLOW_OUTPUT_%d" % number] = path
         script = campaign["script"]
-        arguments = []
+        arguments = [shell, *campaign["arguments"]] if "task" in campaign else []
         if order.task == EPILOGUE:
             self.spawn(prologue_command(script, environment)[:-1] + ["epilogue"], environment, campaign)
             return

@@ -108,13 +108,15 @@ class StagedFiles:
 
     def move_into_place(self) -> None:
         for staged in self.staged:
-            if os.path.isfile(staged):
+            if os.path.isfile(staged) and os.path.getsize(staged):
                 descriptor = os.open(staged, os.O_RDONLY)
                 try:
                     records.sync(descriptor)
                 finally:
                     os.close(descriptor)
         for final, staged in zip(self._paths, self.staged):
+            if staged == final:
+                continue
             if os.path.isdir(staged) and os.path.isdir(final):
                 # A rename cannot replace a folder that holds anything.
                 os.rename(final, staged + b".old")

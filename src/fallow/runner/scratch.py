@@ -20,8 +20,11 @@ class Scratch:
         self._spare: List[bytes] = []
         self._seen_empty: Set[Tuple[int, int]] = set()  # inodes and their modification times
 
+    def path_of(self, name: bytes) -> bytes:
+        return self._root + b"/" + name
+
     def take(self, name: bytes) -> bytes:
-        path = self._root + b"/" + name
+        path = self.path_of(name)
         # A folder that was left empty only gets a new name, which is far cheaper than a new folder.
         if self._spare:
             with contextlib.suppress(OSError):

@@ -26,7 +26,7 @@ class SetUp(Child):
         self._result_file = ""
 
     def launch(self, scratch: Scratch) -> None:
-        folder = scratch.take(b"set-up-%s-%d" % (self.campaign["id"].encode(), self.campaign["revision"]))
+        folder = scratch.take("set-up-{id}-{revision}-{cores}".format(**self.campaign).encode())
         self._result_file = os.fsdecode(folder + b"/environment")
         os.umask(self.campaign["umask"])
         command = environment.set_up_command(self.campaign["setup"], self.environment, self._result_file)

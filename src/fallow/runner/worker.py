@@ -11,6 +11,7 @@ from . import processes, records
 from .attempt import Attempt, Child
 from .doorbell import Doorbell
 from .environment import GPU_VARIABLES, scheduler_name_of_node
+from .flow_files import NodeFiles
 from .mailbox import Mailbox
 from .records import Record
 from .scratch import Scratch
@@ -54,7 +55,8 @@ class Worker:
         self._worklist = Worklist(launch["cores"], launch["memory_bytes"], len(self._free_gpus))
         self._children: Dict[int, Child] = {}
         self._readers: Dict[int, Child] = {}
-        self._set_ups: Dict[Tuple[str, int], SetUp] = {}
+        self._set_ups: Dict[Tuple[str, int, int], SetUp] = {}
+        self._node_files = NodeFiles(self._scratch, launch["tag"])
         self._prologues_done: Set[str] = set()
         self._doubted: List[Tuple[float, Attempt, str]] = []  # until when, and the outcome if no signal comes
         self._outbox: List[Record] = []
@@ -107,9 +109,20 @@ class Worker:
             self._wait()
             self._reap()
         processes.kill_descendants()
+        self._share_node_files()
         self._outbox.append({"k": "bye", "why": self._leaving or "finished"})
         self._post()
         self._mailbox.sync_receipts()
+
+    def _share_node_files(self) -> None:
+        """Only while nobody waits for these cores."""
+        copies = self._node_files.share()
+        while not self._leaving:
+            self._post()
+            receipt = next(copies, None)
+            if receipt is None:
+                break
+            self._outbox.append(receipt)
 
     def _left_s(self) -> Optional[float]:
         time_s: Optional[float] = self._launch["time_s"]
@@ -183,7 +196,7 @@ class Worker:
 
     def _set_up_for(self, order: Order) -> SetUp:
         campaign = order.campaign
-        key = campaign["id"], campaign["revision"]
+        key = _set_up_key(campaign)
         if key not in self._set_ups:
             prologue = campaign.get("prologue")
             kind = Prologue if prologue and prologue["id"] not in self._prologues_done else SetUp
@@ -202,7 +215,9 @@ class Worker:
     def _start(self, order: Order, set_up: SetUp) -> None:
         self._busy_s = self._now_s = time.monotonic()
         self._worklist.start(order, self._now_s)
-        attempt = Attempt(order, self._mailbox, self._now_s)
+        attempt = Attempt(
+            self._node_files.placed(order) if "task" in order.campaign else order, self._mailbox, self._now_s
+        )
         if attempt.files:
             attempt.files.remove_leftovers(order.stale)
             if order.campaign["skip_existing"] and attempt.files.all_exist():
@@ -325,7 +340,7 @@ class Worker:
             self._prologues_done.add(campaign["prologue"]["id"])
             self._outbox.append({"k": "prologue", "campaign": campaign["id"], "id": campaign["prologue"]["id"]})
         if is_prepared or set_up.verdict == "stopped":
-            del self._set_ups[campaign["id"], campaign["revision"]]
+            del self._set_ups[_set_up_key(campaign)]
         self._worklist.not_ready.discard(campaign["id"])
 
     def _judge(self, attempt: Attempt) -> None:
@@ -353,10 +368,17 @@ class Worker:
 
     def _conclude(self, attempt: Attempt, outcome: str) -> None:
         self._outbox.append(attempt.receipt(outcome))
+        if "task" in attempt.order.campaign:
+            self._node_files.conclude(self._worklist.running[attempt.order.serial], self._outbox[-1])
         self._worklist.end(attempt.order)
         self._free_gpus += attempt.gpus
         if attempt.scratch and not self._leaving:
             self._scratch.give_back(attempt.scratch)
+
+
+def _set_up_key(campaign: Record) -> Tuple[str, int, int]:
+    """The environment tells a task its cores, and those of a workflow differ."""
+    return campaign["id"], campaign["revision"], campaign["cores"]
 
 
 def _cannot_start(error: OSError) -> str:

@@ -53,6 +53,9 @@ class Worklist:
                 self.is_draining = self.is_draining or record["drain"]
             elif record["k"] == "run":
                 campaign = self._campaigns[record["campaign"]]
+                if "own" in record:
+                    # A workflow's tasks differ in their commands and needs.
+                    campaign = dict(campaign, **record["own"])
                 queue = self._queues.setdefault(campaign["id"], deque())
                 for fields in record["orders"]:
                     if fields[0] > self._last_serial:

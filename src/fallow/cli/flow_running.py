@@ -1,0 +1,79 @@
+"""`fallow flow run` and `fallow flow submit`."""
+
+import dataclasses
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from fallow.cli.arguments import JsonFlag
+from fallow.cli.campaign_text import conclude, counts_line, show_status
+from fallow.cli.flags import with_flags
+from fallow.cli.output import EXIT_INTERRUPTED, say, show, show_json
+from fallow.model.flow_options import FLOW_OPTIONS
+from fallow.model.units import counted
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A workflow in TOML.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="NAME", help="What places the tasks: locality (default), list, heft or batch.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the tasks that would run, and why; run nothing.")]
+
+
+@with_flags(FLOW_OPTIONS)
+def run_flow(
+    file: File,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+    as_json: JsonFlag = False,
+    *,
+    flags: dict[str, Any],
+) -> None:
+    """Run a workflow on idle cores, and wait for the end. Run again, it redoes only what is outdated."""
+    from fallow.api import campaigns, flow_running
+    from fallow.cli.progress import Progress
+
+    options = {**flags, "scheduler": scheduler}
+    if dry_run:
+        _show_preview(file, options, as_json)
+        return
+    home, spec, count = flow_running.accept_flow(file, options)
+    if count < spec.total:
+        say(f"{count:,} of {counted(spec.total, 'task')} to run." if count else "Nothing is outdated.")
+    progress = Progress()
+    try:
+        with progress:
+            ended = campaigns.follow(home, spec, "retry", progress)
+    except KeyboardInterrupt:
+        if progress.last is not None:
+            if as_json:
+                show_status(progress.last, as_json)
+            say(f"\nInterrupted: {counts_line(progress.last)}. Resume with the same command.")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
+    conclude(ended, as_json)
+
+
+@with_flags(FLOW_OPTIONS)
+def submit_flow(file: File, scheduler: Scheduler = None, as_json: JsonFlag = False, *, flags: dict[str, Any]) -> None:
+    """Like run, but return at once. The work goes on after you log out."""
+    from fallow.api import flow_running
+
+    status = flow_running.submit_flow(file, scheduler=scheduler, **flags)
+    if as_json:
+        show_status(status, as_json)
+    else:
+        show(status.name)
+    name = shlex.quote(status.name)
+    say(f"Accepted: {counts_line(status)}. Follow with `fallow status {name}` or `fallow wait {name}`.")
+
+
+def _show_preview(file: str, options: dict[str, Any], as_json: bool) -> None:
+    from fallow.api import flow_running
+
+    planned = flow_running.preview_flow(file, **options)
+    if as_json:
+        show_json([dataclasses.asdict(task) for task in planned])
+        return
+    for task in planned:
+        show(f"# {task.name}: {task.reason}\n{task.command.rstrip()}")
+    say(f"Dry run: {counted(len(planned), 'task')} would run." if planned else "Nothing is outdated.")

@@ -134,3 +134,9 @@ def test_a_dry_run_names_each_key_without_effect_and_stores_nothing(local):
 def test_a_refused_description_stores_nothing(local, keys, message):
     assert message in local.fallow("submit", *describe(local, exec_file="true", **keys), status=2).said
     assert not list(local.home.glob("c*/*[0-9c]"))
+
+
+def test_a_locale_that_cannot_spell_the_command_does_not_end_it(local):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = local.fallow("run", *describe(local, exec_file="./é", nb_jobs=1), "--dry-run", env=ascii_only)
+    assert done.stdout.splitlines()[0].endswith(b"./\\xe9 0")

@@ -8,7 +8,9 @@ from collections import Counter
 import pytest
 
 import fallow
+from fallow.model.campaign import ClusterTerms
 from fallow.runner import records
+from fallow.runner.worklist import EPILOGUE
 from fallow.store import journal
 from fallow.store.lease import Superseded
 from fallow.store.results import ResultsReader
@@ -47,13 +49,14 @@ class History:
                 "cores": self.random.choice([1, 1, 2]),
                 "retries": self.random.randint(0, 1),
                 "priority": self.random.randint(0, 1),
+                "by_cluster": self.random.choice([{}, {}, {"big": ClusterTerms(has_epilogue=True)}]),
             }
             self.bench.submit(name, count, hints, **self.terms[name])
         self.world.chances = {fault: chance for fault, chance in CHANCES.items() if self.random.random() < 0.6}
         self.world.at_any_point = self.at_any_point
 
     def behaviour(self, order, node):
-        return (1, 1, 4, 30)[order.task % 4], "failed" if order.task % 11 == 0 else "done"
+        return (1, 1, 4, 30)[order.task % 4], "failed" if order.task and order.task % 11 == 0 else "done"
 
     def at_any_point(self):
         if self.world.happens("driver killed"):
@@ -141,6 +144,9 @@ class History:
                 assert outcomes[task.id, "done"] == (0 if is_bad else 1), task
                 assert outcomes[task.id, "failed"] >= (terms["retries"] + 1 if is_bad else 0), task
                 assert task.attempts == starts[task.id], task
+            assert outcomes[EPILOGUE, "done"] == len(terms["by_cluster"])
+            is_epilogue = [task == EPILOGUE for _, campaign, task, _ in world.log if campaign == name]
+            assert is_epilogue == sorted(is_epilogue)
             status = fallow.status(name)
             failed = spec.total // 11
             assert status.tasks == fallow.TaskCounts(total=spec.total, done=spec.total - failed, failed=failed)

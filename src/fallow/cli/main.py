@@ -1,5 +1,6 @@
 """The `fallow` command: turns errors into messages and exit statuses."""
 
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,9 @@ def _dispatch(arguments: list[str]) -> None:
 def main() -> None:
     # With a stream closed, as by `2>&-`, Python leaves None in its place.
     sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        # A locale that cannot spell a user's text must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("fallow").addHandler(Warnings())
     logging.getLogger("fallow").setLevel(logging.INFO)
     # Without a home folder it uses a temporary cache, and says so at length.

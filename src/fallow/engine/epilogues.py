@@ -35,6 +35,7 @@ def review(campaign: Campaign) -> None:
 
 def conclude(campaign: Campaign, place: str, ending: Ending) -> None:
     state, name, setback = campaign.state, cluster_name(place), campaign.ready.setback(EPILOGUE, 0.0)
+    state.preemptions += ending.outcome.is_preemption
     setback.deaths += ending.outcome in (Outcome.LOST, Outcome.CUT, Outcome.EVICTED)
     has_failed = ending.outcome in (Outcome.FAILED, Outcome.TIMEOUT, Outcome.MEMORY) or setback.deaths >= _MOST_DEATHS
     if has_failed:

@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 
-from fallow.model.errors import unknown_name
-from fallow.policies.workflow.graham import ListScheduler
+from fallow.model.errors import InputError, unknown_name
+from fallow.policies.workflow.batches import Batches
+from fallow.policies.workflow.elastic import MergedLoop, SeparateLoops
+from fallow.policies.workflow.graham import PRIORITIES, ListScheduler
+from fallow.policies.workflow.heft import Heft
+from fallow.policies.workflow.locality import Locality
 from fallow.policies.workflow.observation import FlowPolicy
 
-SCHEDULERS = ("list",)
-DEFAULT_SCHEDULER = "list"
+OFFLINE_SCHEDULERS = ("list", "heft", "locality")
+SCHEDULERS = (*OFFLINE_SCHEDULERS, "batch")
+DEFAULT_SCHEDULER = "locality"
+LOOPS = ("merged", "separate")
+_SHORTEST_PERIOD_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -15,9 +22,32 @@ class FlowPolicyOptions:
     scheduler: str = DEFAULT_SCHEDULER
     priority: str = "order"  # Of `list`.
     is_elastic: bool = False  # Whether the policy acquires and releases nodes.
+    offline: str = "list"  # What `batch` runs on each batch.
+    snapshot_period_s: float | None = None  # Of `batch`. None: only when a batch has ended.
+    loops: str = "merged"
+    allocation_period_s: float = 30.0  # Of the separate allocation loop.
+    linger_s: float | None = None  # How long an unused node stays. None: as long as a node takes to start.
 
 
 def make_flow_policy(options: FlowPolicyOptions) -> FlowPolicy:
-    if options.scheduler not in SCHEDULERS:
-        raise unknown_name("scheduler", options.scheduler, SCHEDULERS)
-    return ListScheduler(options.priority)
+    for what, name, known in (
+        ("scheduler", options.scheduler, SCHEDULERS),
+        ("offline scheduler", options.offline, OFFLINE_SCHEDULERS),
+        ("priority", options.priority, tuple(PRIORITIES)),
+        ("arrangement of the loops", options.loops, LOOPS),
+    ):
+        if name not in known:
+            raise unknown_name(what, name, known)
+    if not options.allocation_period_s >= _SHORTEST_PERIOD_S:
+        raise InputError("the allocation period is too short", f"give at least {_SHORTEST_PERIOD_S}s")
+    name = options.offline if options.scheduler == "batch" else options.scheduler
+    policy: FlowPolicy
+    if name == "list":
+        policy = ListScheduler(options.priority)
+    else:
+        policy = Heft() if name == "heft" else Locality(options.is_elastic)
+    if options.is_elastic and options.loops == "merged":
+        policy = MergedLoop(policy, options.linger_s)
+    elif options.is_elastic:
+        policy = SeparateLoops(policy, options.allocation_period_s, options.linger_s)
+    return Batches(policy, options.snapshot_period_s) if options.scheduler == "batch" else policy

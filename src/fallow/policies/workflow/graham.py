@@ -7,14 +7,13 @@ from fallow.model.errors import unknown_name
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation
 from fallow.policies.workflow.state import FlowState
 
-_NEVER = float("inf")
 # Lowest first. Ties go by the order in which the tasks arrived and are written.
 PRIORITIES: dict[str, Callable[[FlowState, int], float]] = {
     "order": lambda state, task: 0.0,
     "critical-path": lambda state, task: -state.tails_s[task],
     "longest": lambda state, task: -state.times_s[task],
     "shortest": lambda state, task: state.times_s[task],
-    "deadline": lambda state, task: (state.flow_of[task].deadline_s or _NEVER) - state.tails_s[task],
+    "deadline": FlowState.latest_start_s,
 }
 
 

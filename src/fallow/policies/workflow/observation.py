@@ -26,6 +26,7 @@ class FlowObservation:
     startable: list[Placement] = field(default_factory=list)  # See `FlowState.is_startable`.
     ended: list[Placement] = field(default_factory=list)  # Gave their cores back, done or not.
     returned: list[int] = field(default_factory=list)  # Need a place again: interrupted, or their output was lost.
+    abandoned: list[int] = field(default_factory=list)  # Failed for good, or depend on a task that did.
 
 
 @dataclass(slots=True)

@@ -37,6 +37,7 @@ class Flow:
     files: range
     arrival_s: float
     deadline_s: float | None  # On the clock of `now_s`.
+    due_s: float  # The deadline, or else the end of its critical path. The earlier, the more urgent.
     tasks_left: int
     work_left_core_s: float  # Estimated, running tasks included.
 
@@ -96,6 +97,17 @@ class FlowState:
         nodes = self.nodes
         return any(number not in nodes or task in nodes[number].running for number in self.places[task])
 
+    def latest_start_s(self, task: int) -> float:
+        """For its workflow to end when due, if nothing after it has to wait."""
+        return self.flow_of[task].due_s - self.tails_s[task]
+
+    def expected_end_s(self, task: int, now_s: float) -> float:
+        """Of a running task. One that has outrun its estimate is given a quarter more than it has had."""
+        nodes = (self.nodes[number] for number in self.places[task] if number in self.nodes)
+        since_s = min((node.running[task] for node in nodes if task in node.running), default=now_s)
+        end_s = since_s + self.times_s[task]
+        return end_s if end_s >= now_s else now_s + (now_s - since_s) / 4
+
     def pin(self, task: int) -> int | None:
         """The only node where the task may run, if one of its inputs is kept there."""
         if self.kept:
@@ -105,6 +117,8 @@ class FlowState:
         return None
 
     def is_needed(self, file: int) -> bool:
+        if not self.flow_of[self.producers[file]].tasks_left:
+            return False
         return any(self.status[reader] == TO_DO or self.places[reader] for reader in self.readers[file])
 
     def local_bytes(self, task: int) -> dict[int, int]:

@@ -71,7 +71,9 @@ class FlowTracker(FlowState):
         times_s, cores = workflow.times_s(), [task.cores for task in workflow.tasks]
         work_core_s = sum(time_s * width for time_s, width in zip(times_s, cores, strict=True))
         tasks, files = range(first_task, first_task + count), range(first_file, first_file + len(workflow.files))
-        flow = Flow(workflow, tasks, files, now_s, deadline_s, count, work_core_s)
+        tails_s = workflow.tails_s()
+        due_s = now_s + max(tails_s) if deadline_s is None else deadline_s
+        flow = Flow(workflow, tasks, files, now_s, deadline_s, due_s, count, work_core_s)
         self.flows[flow] = None
         self.flow_of += [flow] * count
         self.parents += _shifted(workflow.parents, first_task)
@@ -80,7 +82,7 @@ class FlowTracker(FlowState):
         self.writes += _shifted(workflow.writes, first_file)
         self.cores += cores
         self.times_s += times_s
-        self.tails_s += workflow.tails_s()
+        self.tails_s += tails_s
         self.status += bytes(count)
         self.parents_left += map(len, workflow.parents)
         self.places += [()] * count
@@ -209,8 +211,11 @@ class FlowTracker(FlowState):
     def must_fetch(self, file: int, number: int) -> bool:
         """Whether the node waits for a file that another node has, and will not make it itself."""
         node = self.nodes.get(number)
-        is_awaited = node is not None and file in node.awaited
-        return is_awaited and bool(self.holders[file]) and number not in self.places[self.producers[file]]
+        if node is None or file not in node.awaited or not self.holders[file]:
+            return False
+        # A reader that holds cores does not wait for a duplicate, which may need those cores.
+        producer = self.producers[file]
+        return number not in self.places[producer] or any(task in node.running for task in node.awaited[file])
 
     def _assign(self, task: int, node: FlowNode) -> None:
         if node.number in self.places[task] or self.status[task] == ABANDONED:
@@ -248,6 +253,8 @@ class FlowTracker(FlowState):
                     self.kept.pop(file, None)
         elif task not in node.lacking:
             self.supplied.append((task, node.number))
+        else:
+            self.fetches += [(file, node.number) for file in self.reads[task] if file in node.awaited]
 
     def _take_cores(self, task: int, node: FlowNode, now_s: float) -> None:
         node.running[task] = now_s
@@ -276,6 +283,7 @@ class FlowTracker(FlowState):
 
     def _abandon(self, task: int) -> None:
         self._set_status(task, ABANDONED)
+        self._seen.abandoned.append(task)
         for number in self.places[task]:
             self.give_back(task, number)
 

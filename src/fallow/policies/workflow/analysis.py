@@ -1,0 +1,105 @@
+"""Static analysis: which tasks of a workflow should share a node, and which should run on several."""
+
+import math
+from dataclasses import dataclass, replace
+
+from fallow.model.workflow import Workflow
+from fallow.policies.workflow.duplication import Copy, choose_copies, discounted, remaking_s, with_copies
+from fallow.policies.workflow.heft_plan import HeftTask, plan_heft
+from fallow.policies.workflow.partition import Partitioner
+from fallow.policies.workflow.refining import Refiner, cost_s
+from fallow.policies.workflow.sketch import Nodes, Sketch, estimate, sketch_of
+from fallow.policies.workflow.state import FlowPlatform
+from fallow.policies.workflow.timeline import Timeline
+
+# Ending a second later is worth it if it spares the network this many seconds of one link's time.
+_LINK_S_PER_S = 4.0
+_NOMINAL_BYTES_PER_S = 125e6
+_FREE_S_PER_BYTE = 1e-18  # Only breaks ties.
+# The search's effort is counted in tasks estimated, not in time, so that any machine makes the same plan.
+_SEARCH_TASKS = 600_000
+_ESTIMATES_PER_TASK = 25
+_LARGEST_SEARCHED = 10_000
+_PRICE_FACTORS = (1.0, 4.0, 0.25, 16.0)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: list[int]  # By task.
+    copies: list[Copy]
+    is_refined: bool  # The search has balanced it for a platform that runs nothing else.
+
+
+def analyse(workflow: Workflow, platform: FlowPlatform, most_groups: int, *, should_search: bool = True) -> Grouping:
+    sketch = sketch_of(workflow)
+    nodes = _nodes_for(sketch, platform, most_groups)
+    if nodes.count == 1:
+        return Grouping([0] * len(workflow.tasks), [], is_refined=True)
+    is_refined = should_search and len(workflow.tasks) <= _LARGEST_SEARCHED
+    estimates = min(_SEARCH_TASKS // len(workflow.tasks), _ESTIMATES_PER_TASK * len(workflow.tasks)) * is_refined
+    costs_s = {} if platform.has_shared_storage else remaking_s(sketch, nodes)
+    splits = [_split(sketch, nodes, estimates)]
+    if costs_s and len(workflow.tasks) <= _LARGEST_SEARCHED:
+        splits.append(_split(discounted(sketch, nodes, costs_s), nodes, estimates // 4))
+    choices = [Grouping(splits[0], [], is_refined)]
+    for groups in splits:
+        if copies := choose_copies(sketch, groups, nodes, costs_s):
+            choices.append(Grouping(groups, copies, is_refined))
+
+    def cost_of_s(choice: Grouping) -> float:
+        graph, groups = with_copies(sketch, choice.groups, choice.copies) if choice.copies else (sketch, choice.groups)
+        return cost_s(estimate(graph, groups, nodes), nodes)
+
+    return min(choices, key=cost_of_s) if len(choices) > 1 else choices[0]
+
+
+def _nodes_for(sketch: Sketch, platform: FlowPlatform, most_groups: int) -> Nodes:
+    """No more than the workflow fills when nothing has to wait."""
+    cores = max(platform.cores_per_node, max(sketch.cores))
+    starts_s = [0.0] * len(sketch.times_s)
+    changes = []
+    for task in sketch.order:
+        end_s, share = starts_s[task] + sketch.times_s[task], 1 / (cores // sketch.cores[task])
+        changes += [(starts_s[task], share), (end_s, -share)]
+        for child in sketch.children[task]:
+            starts_s[child] = max(starts_s[child], end_s)
+    busy = peak = 0.0
+    for _, share in sorted(changes):
+        busy += share
+        peak = max(peak, busy)
+    count = max(1, min(most_groups, math.ceil(peak - 1e-6)))
+    bandwidth = platform.bandwidth_bytes_per_s or (_NOMINAL_BYTES_PER_S if platform.has_shared_storage else None)
+    if not bandwidth:
+        return Nodes(count, cores, 0.0, _FREE_S_PER_BYTE)
+    return Nodes(count, cores, 1 / bandwidth, 1 / bandwidth / _LINK_S_PER_S)
+
+
+def _split(sketch: Sketch, nodes: Nodes, estimates: int) -> list[int]:
+    partitioner = Partitioner(sketch, nodes)
+    if not estimates:
+        return partitioner.split(nodes.price_s_per_byte, passes=1)
+    starts = [partitioner.split(nodes.price_s_per_byte * factor) for factor in _PRICE_FACTORS]
+    starts += [_earliest_finish_split(sketch, nodes), [0] * len(sketch.times_s)]
+    # Fewer nodes can be faster, when transfers are slow.
+    fewer = replace(nodes, count=(nodes.count + 1) // 2)
+    if fewer.count > 1:
+        starts.append(Partitioner(sketch, fewer).split(nodes.price_s_per_byte))
+    refiner = Refiner(sketch, nodes, partitioner.clusters())
+    ranked = sorted(refiner.refine(list(groups), 0) for groups in dict.fromkeys(map(tuple, starts)))
+    _, best = min(refiner.refine(groups, estimates // 6) for _, groups in ranked[:3])
+    return refiner.refine(best, estimates // 2)[1]
+
+
+def _earliest_finish_split(sketch: Sketch, nodes: Nodes) -> list[int]:
+    """HEFT's choice of nodes, which is hard to beat when there is little data."""
+    positions = {task: position for position, task in enumerate(sketch.order)}
+    parents: list[dict[int, float]] = [{} for _ in positions]
+    for task, position in positions.items():
+        for child in sketch.children[task]:
+            parents[child][position] = 0.0
+        for size_bytes, readers in sketch.parcels[task]:
+            for reader in readers:
+                parents[reader][position] += size_bytes * nodes.seconds_per_byte
+    tasks = [HeftTask(sketch.times_s[task], sketch.cores[task], parents[task]) for task in positions]
+    slots = plan_heft(tasks, {node: Timeline([0.0] * nodes.cores) for node in range(nodes.count)})
+    return [slots[positions[task]].node for task in range(len(positions))]

@@ -16,12 +16,14 @@ from fallow.sim.simulation import Simulation
 if TYPE_CHECKING:
     from fallow.api.campaign_reports import report_campaign
     from fallow.api.estimates import estimate
+    from fallow.api.flow_simulations import FlowPolicyOptions, FlowStream, FlowWorld, simulate_flow
     from fallow.api.identification import identify, plot_identification
 
-# They load NumPy, SciPy and Matplotlib, which a scheduler's file has no use for.
+# They load much that a scheduler's file has no use for, such as NumPy, SciPy and Matplotlib.
 _LAZY = {
     "report_campaign": "campaign_reports",
     "estimate": "estimates",
+    **dict.fromkeys(("FlowPolicyOptions", "FlowStream", "FlowWorld", "simulate_flow"), "flow_simulations"),
     "identify": "identification",
     "plot_identification": "identification",
 }
@@ -29,6 +31,9 @@ _LAZY = {
 __all__ = [
     "CoreSet",
     "Decision",
+    "FlowPolicyOptions",
+    "FlowStream",
+    "FlowWorld",
     "InputError",
     "Job",
     "Observation",
@@ -46,6 +51,7 @@ __all__ = [
     "report",
     "report_campaign",
     "simulate",
+    "simulate_flow",
     "sweep",
 ]
 

@@ -15,7 +15,8 @@ _LINE_EVERY_S = 30.0
 class SimulationProgress:
     """Drawn from a thread, so that it also shows while a long log is still being read."""
 
-    def __init__(self) -> None:
+    def __init__(self, noun: str = "job", before: str = "Reading the workload") -> None:
+        self._noun, self._before = noun, before
         self._jobs: tuple[int, int | None] = (0, None)
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._draw_bar if sys.stderr.isatty() else self._say_lines, daemon=True)
@@ -33,7 +34,7 @@ class SimulationProgress:
 
     def _activity(self) -> str:
         done, total = self._jobs
-        return "Reading the workload" if total is None else f"Simulated {done:,} of {counted(total, 'job')}"
+        return self._before if total is None else f"Simulated {done:,} of {counted(total, self._noun)}"
 
     def _say_lines(self) -> None:
         while not self._is_over.wait(_LINE_EVERY_S):

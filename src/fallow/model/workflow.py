@@ -61,6 +61,14 @@ class Workflow:
                 tails_s[task] += max([tails_s[child] for child in children])
         return tails_s
 
+    def depths(self) -> list[int]:
+        """For each task, the most tasks on a chain before it."""
+        depths = [0] * len(self.tasks)
+        for task in self.order:
+            if parents := self.parents[task]:
+                depths[task] = 1 + max([depths[parent] for parent in parents])
+        return depths
+
     def critical_path(self) -> list[int]:
         tails_s = self.tails_s()
         path: list[int] = []

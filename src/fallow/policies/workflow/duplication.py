@@ -78,4 +78,5 @@ def with_copies(sketch: Sketch, groups: Sequence[int], copies: Sequence[Copy]) -
                 parcels[source].append((size_bytes, served))
     times_s, tails_s = ([values[task] for task in originals] for values in (sketch.times_s, sketch.tails_s))
     order = [instance for task in sketch.order for instance in instances[task]]
-    return Sketch(times_s, [sketch.cores[task] for task in originals], tails_s, children, parcels, order), all_groups
+    cores, depths = ([values[task] for task in originals] for values in (sketch.cores, sketch.depths))
+    return Sketch(times_s, cores, tails_s, children, parcels, order, depths), all_groups

@@ -29,7 +29,7 @@ class SeparateLoops:
 
 
 class MergedLoop:
-    """One loop schedules and sizes the platform at every event, so it never releases a node that it is about to need."""
+    """One loop schedules and sizes the platform at every event, so it keeps a node that it is about to need."""
 
     def __init__(self, scheduler: FlowPolicy, linger_s: float | None = None) -> None:
         self._scheduler = scheduler

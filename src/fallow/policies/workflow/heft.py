@@ -3,7 +3,7 @@
 from collections import deque
 
 from fallow.policies.workflow.heft_plan import HeftTask, Input, Slot, plan_heft
-from fallow.policies.workflow.observation import FlowDecision, FlowObservation
+from fallow.policies.workflow.observation import FlowDecision, FlowObservation, Placement
 from fallow.policies.workflow.state import DONE, TO_DO, Flow, FlowState
 from fallow.policies.workflow.timeline import Timeline
 
@@ -14,30 +14,45 @@ class Heft:
     def __init__(self) -> None:
         self._flows: list[Flow] = []
         self._turns: dict[int, list[deque[int]]] = {}  # For each task, the queues of its cores.
+        self._short_of_room: list[int] = []  # On a real cluster, other work may hold a node's cores.
 
     def step(self, seen: FlowObservation) -> FlowDecision:
         state, decision = seen.state, FlowDecision()
         self._flows += seen.arrived
         if seen.arrived or seen.joined or seen.returned:
             self._flows = [flow for flow in self._flows if flow.tasks_left]
-            decision.start = self._replan(seen, decision)
-            return decision
-        candidates = [task for task, _ in seen.startable]
+            turns = self._replan(seen, decision)
+        else:
+            turns = self._next_turns(seen)
+        self._short_of_room = []
+        free: dict[int, int] = {}
+        for task, number in turns:
+            if free.setdefault(number, state.nodes[number].free_cores) >= state.cores[task]:
+                free[number] -= state.cores[task]
+                decision.start.append((task, number))
+            else:
+                self._short_of_room.append(task)
+        return decision
+
+    def _next_turns(self, seen: FlowObservation) -> list[Placement]:
+        state = seen.state
+        candidates = self._short_of_room + [task for task, _ in seen.startable]
         for task in [task for task, _ in seen.ended] + seen.abandoned:
             for queue in self._turns.pop(task, ()):
                 queue.remove(task)
                 if queue:
                     candidates.append(queue[0])
-        for task in dict.fromkeys(candidates):
-            for number in state.places[task]:
-                if number in state.nodes and state.is_startable(task, state.nodes[number]) and self._is_next(task):
-                    decision.start.append((task, number))
-        return decision
+        return [
+            (task, number)
+            for task in dict.fromkeys(candidates)
+            for number in state.places[task]
+            if number in state.nodes and state.is_startable(task, state.nodes[number]) and self._is_next(task)
+        ]
 
     def _is_next(self, task: int) -> bool:
         return task in self._turns and all(queue[0] == task for queue in self._turns[task])
 
-    def _replan(self, seen: FlowObservation, decision: FlowDecision) -> list[tuple[int, int]]:
+    def _replan(self, seen: FlowObservation, decision: FlowDecision) -> list[Placement]:
         """Fills in the assignments, and returns the tasks that can start at once."""
         state = seen.state
         self._turns = {}
@@ -48,7 +63,7 @@ class Heft:
             for task in node.running:
                 self._queue_up(task, queues[number][len(free_from_s) : len(free_from_s) + state.cores[task]])
                 free_from_s += [state.expected_end_s(task, seen.now_s)] * state.cores[task]
-            timelines[number] = Timeline(free_from_s + [seen.now_s] * node.free_cores)
+            timelines[number] = Timeline((free_from_s + [seen.now_s] * node.cores)[: node.cores])
         # One order over all cores, with parents first, so that no two cores wait for each other.
         slots: list[tuple[Slot, int]] = []
         for flow in sorted(self._flows, key=lambda flow: flow.due_s):

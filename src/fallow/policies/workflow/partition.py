@@ -23,8 +23,7 @@ class _Level:
 
 class Partitioner:
     def __init__(self, sketch: Sketch, nodes: Nodes) -> None:
-        self._nodes = nodes
-        stages = _stages(sketch)
+        self._nodes, stages = nodes, sketch.depths
         work_core_s, longest_s = [0.0] * (max(stages) + 1), [0.0] * (max(stages) + 1)
         loads = []
         for stage, time_s, cores in zip(stages, sketch.times_s, sketch.cores, strict=True):
@@ -143,15 +142,6 @@ class Partitioner:
         merge = [numbers.setdefault(leader, len(numbers)) for leader in leaders]
         is_worthwhile = len(numbers) < len(merge) * (_LEAST_SHRINKING if len(merge) > 5000 else 1)
         return merge if is_worthwhile else None
-
-
-def _stages(sketch: Sketch) -> list[int]:
-    stages = [0] * len(sketch.times_s)
-    for task in sketch.order:
-        for child in sketch.children[task]:
-            if stages[child] <= stages[task]:
-                stages[child] = stages[task] + 1
-    return stages
 
 
 def _links(sketch: Sketch, nodes: Nodes) -> list[dict[int, float]]:

@@ -19,6 +19,7 @@ class Sketch:
     children: Sequence[Sequence[int]]
     parcels: Sequence[Sequence[Parcel]]  # By producer, smallest first.
     order: Sequence[int]
+    depths: Sequence[int]
 
     @cached_property
     def parent_counts(self) -> list[int]:
@@ -49,7 +50,9 @@ def sketch_of(workflow: Workflow) -> Sketch:
                 sizes_bytes[readers] = sizes_bytes.get(readers, 0) + size_bytes
         parcels.append(sorted([(size_bytes, readers) for readers, size_bytes in sizes_bytes.items() if size_bytes]))
     cores = [task.cores for task in workflow.tasks]
-    return Sketch(workflow.times_s(), cores, workflow.tails_s(), workflow.children, parcels, workflow.order)
+    return Sketch(
+        workflow.times_s(), cores, workflow.tails_s(), workflow.children, parcels, workflow.order, workflow.depths()
+    )
 
 
 @dataclass(frozen=True)

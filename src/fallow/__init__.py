@@ -28,11 +28,13 @@ if TYPE_CHECKING:
     from fallow.api.deadlines import deadline
     from fallow.api.driving import start_driver, tick
     from fallow.api.events import Event, close_events, events
+    from fallow.api.flow_running import PlannedTask, preview_flow, run_flow, submit_flow
     from fallow.api.history import AttemptRecord, attempts, cycles
     from fallow.api.options import CampaignOptions
     from fallow.api.results import output, results, tasks
     from fallow.api.watching import status, statuses
     from fallow.clusters.base import Finding
+    from fallow.formats.flow import Flow, Step
     from fallow.model.cycle import Cycle
     from fallow.model.deadline import DeadlineSample, RateObservation
     from fallow.model.errors import FallowError, InputError
@@ -61,6 +63,8 @@ _NAMES_BY_MODULE = {
     "model.deadline": ("DeadlineSample", "RateObservation"),
     "api.driving": ("start_driver", "tick"),
     "api.events": ("Event", "close_events", "events"),
+    "api.flow_running": ("PlannedTask", "preview_flow", "run_flow", "submit_flow"),
+    "formats.flow": ("Flow", "Step"),
     "api.history": ("AttemptRecord", "attempts", "cycles"),
     "model.cycle": ("Cycle",),
     "api.options": ("CampaignOptions",),
@@ -83,9 +87,12 @@ __all__ = [
     "FailureGroup",
     "FallowError",
     "Finding",
+    "Flow",
     "InputError",
+    "PlannedTask",
     "Preview",
     "RateObservation",
+    "Step",
     "TaskCounts",
     "TaskStatus",
     "add_cluster",
@@ -100,6 +107,7 @@ __all__ = [
     "output",
     "pause",
     "preview",
+    "preview_flow",
     "progress",
     "remove",
     "remove_cluster",
@@ -107,12 +115,14 @@ __all__ = [
     "resume",
     "retry",
     "run",
+    "run_flow",
     "set_cluster",
     "set_priority",
     "start_driver",
     "status",
     "statuses",
     "submit",
+    "submit_flow",
     "tasks",
     "tick",
     "wait",

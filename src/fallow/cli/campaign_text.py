@@ -52,7 +52,7 @@ def report(status: CampaignStatus) -> str:
     lines += [f"  Note: {notice}" for notice in status.notices]
     lines += [f"  Hint: {suggestion}" for suggestion in status.suggestions]
     for group in status.failures:
-        examples = ", ".join(map(str, group.tasks)) + (", ..." if group.count > len(group.tasks) else "")
+        examples = ", ".join(map(str, group.names or group.tasks)) + (", ..." if group.count > len(group.tasks) else "")
         lines += ["", f"{counted(group.count, 'task')} failed: {group.cause} (task {examples})"]
         lines += [f"  | {line[:_TAIL_WIDTH]}" for line in group.stderr_tail.strip().splitlines()[-_TAIL_LINES:]]
     if status.failures:

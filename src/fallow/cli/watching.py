@@ -1,5 +1,7 @@
 """Commands that look at campaigns."""
 
+import itertools
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -59,26 +61,34 @@ def tasks(
         sys.stdout.writelines(",\n" * bool(n) + json.dumps(msgspec.to_builtins(task)) for n, task in enumerate(found))
         sys.stdout.write("]\n")
         return
-    row = "{:>8}  {:<9}  {:>4}  {:>8}  {:>7}  {:>7}  {:<16}  {}"
-    show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE"))
-    for task in found:
+    first = list(itertools.islice(found, 1000))
+    width = max((len(task.name) for task in first if task.name), default=0)
+    row = (
+        "{:>8}  " + (f"{{name:<{max(width, 4)}}}  " if width else "") + "{:<9}  {:>4}  {:>8}  {:>7}  {:>7}  {:<16}  {}"
+    )
+    show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE", name="NAME"))
+    for task in itertools.chain(first, found):
         exit_code = "" if task.exit_code is None else task.exit_code
         memory = format_size(task.peak_bytes) if task.peak_bytes else ""
         where = "/".join(filter(None, (task.cluster, task.node)))
         cells = (task.id, task.state, exit_code, task.attempts, time_cell(task.run_s), memory, where, task.cause or "")
-        show(row.format(*cells).rstrip())
+        show(row.format(*cells, name=task.name).rstrip())
 
 
 @app.command(rich_help_panel=_PANEL)
 def logs(
     name: Name,
-    task: Annotated[int | None, typer.Argument(metavar="[ID]", help="A task. Without one, all in order.")] = None,
+    task: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="A task's number, or its name in a workflow. Without one, all in order."),
+    ] = None,
     stderr: Annotated[bool, typer.Option("--stderr", help="Print standard error instead.")] = False,
 ) -> None:
     """Print the standard output of a task's last attempt, byte for byte."""
     from fallow.api import results
 
-    sys.stdout.buffer.writelines(results.output(name, task, stderr=stderr))
+    number_or_name = int(task) if task and re.fullmatch(r"-?\d{1,30}", task) else task
+    sys.stdout.buffer.writelines(results.output(name, number_or_name, stderr=stderr))
     sys.stdout.buffer.flush()
 
 

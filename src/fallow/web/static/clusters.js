@@ -6,10 +6,12 @@ import { bar, choices, decisionTable, figures, key, pill, section } from "./part
 import { look, path, query } from "./server.js";
 import { coreTime, counted, moment, number, percent, sentence } from "./words.js";
 
+const [FEW_DECISIONS, MANY_DECISIONS] = [8, 200];
+const OLD_S = 300;
 const SPANS_S = { Hour: 3600, Day: 86400, Week: 604800, All: 0 };
 const OUTCOMES = [["done", "Useful", "useful_core_s"], ["paused", "Wasted", "wasted_core_s"], ["failed", "Failed", "failed_core_s"]];
 
-const clusterLink = (name, values = {}) => path`#/clusters/${name}` + query(values);
+const clusterLink = (name) => path`#/clusters/${name}`;
 const spent = (cluster) => OUTCOMES.reduce((sum, [, , field]) => sum + cluster[field], 0);
 const standing = ({ trouble, is_in_use }) =>
   trouble ? pill("failed", "trouble") : is_in_use ? pill("running", "in use") : pill("waiting", "not in use");
@@ -43,7 +45,7 @@ export function clusterRows(all) {
 function coresNow(cycle) {
   const shares = [["normal", cycle.normal_cores], ["harvested", cycle.running_cores], ["idle", cycle.idle_cores]];
   const keys = shares.map(([kind, cores]) => key(kind, h("b", number(cores)), ` ${kind}`));
-  return h("div", bar(shares, cycle.total_cores || 1, counted(cycle.total_cores, "core")), h("p.keys", keys));
+  return h("div", bar(shares, cycle.total_cores || 1, counted(cycle.total_cores, "core")), h("p.keys", keys, Date.now() / 1000 - cycle.time > OLD_S && `at ${moment(cycle.time)}`));
 }
 
 export const cluster = {
@@ -54,7 +56,7 @@ export const cluster = {
     const [all, points, decisions] = await Promise.all([
       look("/clusters"),
       look(path`/clusters/${name}/timeline` + query({ last_s: SPANS_S[values.get("span")] })),
-      look(path`/clusters/${name}/decisions`),
+      look(path`/clusters/${name}/decisions` + query({ limit: values.get("decisions") ?? FEW_DECISIONS })),
     ]);
     return { status: all.find((it) => it.name === name), points, decisions };
   },
@@ -62,7 +64,7 @@ export const cluster = {
   view(app, { status, points, decisions }) {
     const { name, last_cycle } = status;
     const span = app.route.values.get("span") ?? "All";
-    const spans = Object.keys(SPANS_S).map((it) => [it, clusterLink(name, { span: it }), it === span]);
+    const spans = Object.keys(SPANS_S).map((it) => [it, app.linkWith({ span: it }), it === span]);
     const share = (field) => [coreTime(status[field]), h("small", percent(status[field], spent(status)))];
     return [
       h("header.top", h("h1", name), standing(status), h("span.soft", status.kind)),
@@ -79,7 +81,7 @@ export const cluster = {
         choices("Time shown", spans),
         points.length > 1 ? charts(app, points) : h("p.card.nothing", "No campaign was active here for long enough in this time."),
       ),
-      section("Control loop", null, decisionTable(decisions, { namesCluster: false })),
+      section("Control loop", decisions.length === FEW_DECISIONS && h("a", { href: app.linkWith({ decisions: MANY_DECISIONS }) }, "Show more"), decisionTable(decisions, { namesCluster: false })),
     ];
   },
 };
@@ -100,7 +102,7 @@ function charts(app, points) {
       title: "File server's load",
       lines: [field("running", "Load", "load"), field("reference", "Reference", "load_reference")],
     },
-    has("output") && {
+    has("reference") && {
       title: "What the controller steers",
       lines: [field("running", "Measured", "output"), field("reference", "Reference", "reference")],
     },

@@ -40,7 +40,7 @@ const app = {
     return base + query({ ...Object.fromEntries([...values.keys()].map((name) => [name, values.getAll(name)])), ...changes });
   },
 
-  cardWidth: () => Math.min(1120, document.documentElement.clientWidth) - 74,
+  cardWidth: () => Math.min(1120, Math.max(280, document.documentElement.clientWidth)) - 74,
 
   async steer(method, address, body) {
     if (app.isSteering) return;
@@ -141,7 +141,7 @@ function masthead() {
   const links = Object.keys(PAGES).map((section) =>
     h("a", { href: `#/${section}`, "aria-current": section === app.route.section && "page" }, sentence(section)),
   );
-  const furrows = h("path", { d: "M6 12q10-6 20 0M6 18q10-6 20 0M6 24q10-6 20 0" });
+  const furrows = h("path", { d: "M7 25l5-10M16 25V15M25 25l-5-10M11 10a6 6 0 0 1 10 0" });
   return h(
     "header.masthead",
     h(

@@ -86,7 +86,7 @@ export function decisionTable(decisions, { namesCluster }) {
       "tr",
       h("td.tight", moment(since), h("div.soft", [namesCluster && last.cluster, counted(cycles, "cycle")].filter(Boolean).join(", "))),
       h(
-        "td.wide",
+        "td.tight",
         `${number(last.normal_cores)} normal, ${number(last.running_cores)} harvested, ${number(last.idle_cores)} idle`,
         last.waiting_cores > 0 && `, ${number(last.waiting_cores)} asked for`,
         h("div.soft", `${counted(last.tasks_ready, "task")} ready, ${number(tasks_done)} done, ${number(tasks_preempted)} preempted`),

@@ -9,6 +9,7 @@ const PAGE_TASKS = 25;
 const TAIL_BYTES = 200000;
 const MOST_COLUMNS = 6;
 const SEARCH_ROUNDS = 200;
+const COLOURS = /\x1b\[[\d;]*[mK]/g;
 const STATES = ["waiting", "running", "done", "failed", "cancelled"];
 
 let typing = null;
@@ -17,16 +18,21 @@ export async function loadTasks(route, app) {
   const { name, values } = route;
   const address = path`/campaigns/${name}/tasks`;
   const ask = (after, limit) => address + query({ state: values.get("state"), search: values.get("search"), after, limit, hurry: true });
-  const page = await look(ask(values.getAll("after").at(-1), PAGE_TASKS));
+  const first = ask(values.getAll("after").at(-1), PAGE_TASKS);
+  let page = await look(first);
+  if (page.indexed_share < 1) {
+    // Each look of its own takes the index further.
+    const before = page.indexed_share;
+    page = await get(first);
+    if (before < page.indexed_share && page.indexed_share < 1) {
+      setTimeout(app.refresh, 50);
+      return { page };
+    }
+  }
   // A search through very many tasks comes back short, and goes on from where it stopped.
   for (let round = 0; round < SEARCH_ROUNDS && page.items.length < PAGE_TASKS && page.next_after && route === app.route; round++) {
     const more = await look(ask(page.next_after, PAGE_TASKS - page.items.length));
     Object.assign(page, more, { items: [...page.items, ...more.items] });
-  }
-  if (page.indexed_share < 1) {
-    // Each look takes the index further, so none is to be shared.
-    get(ask(0, 1)).then(app.refresh, () => {});
-    return { page };
   }
   return { page, opened: values.has("task") && (await loadOpened(address + path`/${values.get("task")}`, streamOf(route))) };
 }
@@ -35,8 +41,8 @@ const streamOf = (route) => (route.values.get("stream") === "stderr" ? "stderr" 
 
 async function loadOpened(address, stream) {
   const trouble = (error) => (error instanceof Lost ? Promise.reject(error) : error);
-  const [task, log] = await Promise.all([look(address), get(`${address}/${stream}?tail=${TAIL_BYTES}`, "blob").catch(trouble)]);
-  const text = log instanceof Error ? "" : await log.text();
+  const [task, log] = await Promise.all([get(address), get(`${address}/${stream}?tail=${TAIL_BYTES}`, "blob").catch(trouble)]);
+  const text = log instanceof Error ? "" : (await log.text()).replace(COLOURS, "");
   return { task, address: `${address}/${stream}`, text, isCut: log.size >= TAIL_BYTES, trouble: log.message };
 }
 
@@ -116,6 +122,6 @@ function panel(app, { task, address, text, isCut, trouble }) {
     ]),
     h("div.toolbar", choices("Stream", streams), text && h("button.quiet", { onclick: () => download().catch(app.complain) }, "Download")),
     isCut && h("p.soft", `This is the last ${size(TAIL_BYTES)}. The download has all of it.`),
-    text ? h("pre.log", { tabindex: 0 }, text) : h("p.nothing", trouble ?? nothing),
+    text ? h("div.log", { tabindex: 0 }, h("pre", text)) : h("p.nothing", trouble ?? nothing),
   );
 }

@@ -1,0 +1,36 @@
+"""The short cuts that keep pages quick give the same answers as the long way."""
+
+import fallow
+from fallow.api import browsing
+from fallow.store import journal
+from support.bench import Bench
+
+
+def test_following_the_journal_agrees_with_loading_it_across_snapshots_and_drivers(home):
+    bench = Bench(home)
+    bench.submit("c", 200)
+    for step in range(60):
+        bench.driver = None if step % 17 == 16 else bench.driver
+        bench.step(2)
+        assert journal.latest(bench.home) == journal.load(bench.home).entries
+
+
+def test_hurried_pages_add_up_to_the_whole(home, monkeypatch):
+    bench = Bench(home, lambda order, node: (0.5, "failed" if order.task % 50 == 0 else "done"), cores=16)
+    bench.submit("c", 600)
+    bench.run_to_the_end()
+    monkeypatch.setattr(browsing, "_HURRIED_INDEX_BYTES", 20_000)
+    monkeypatch.setattr(browsing, "_HURRIED_SEARCH_S", 0)
+
+    pages = [browsing.task_page("c", "failed", hurry=True)]
+    while pages[-1].indexed_share < 1:
+        pages.append(browsing.task_page("c", "failed", hurry=True))
+    found, after, looks = [], 0, 0
+    while after is not None:
+        page = browsing.task_page("c", search="77", after=after, hurry=True)
+        found, after, looks = found + [task.id for task in page.items], page.next_after, looks + 1
+
+    assert len(pages) > 2
+    assert {tuple(task.id for task in page.items) for page in pages} == {tuple(range(50, 601, 50))}
+    assert {task.attempts for task in fallow.tasks("c")} == {1}
+    assert (found, looks) == ([77, 177, 277, 377, 477, 577], 5)

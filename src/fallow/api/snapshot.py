@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from fallow.engine.campaign import describe
@@ -24,7 +25,7 @@ log = logging.getLogger("fallow")
 
 _DONE, _WAITING, _RUNNING, _FAILED, _BARRED = range(5)
 # A thread that read the journal earlier than another, and came to the index later, would have to do without it.
-_opening = threading.Lock()
+_opening: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 class Snapshot:
@@ -33,7 +34,7 @@ class Snapshot:
         home = Home.find()
         self.folder = campaigns.folder_of(home, name)
         self.spec = campaigns.read_spec(self.folder)
-        with _opening:
+        with _opening[self.spec.id]:
             entries, self._reader = open_results(home, self.folder, self.spec.id)
             generation = journal.results_of(entries, self.spec.id).generation
             self._index = ResultsIndex(self.folder, self._reader, generation, most_indexed_bytes)

@@ -20,7 +20,7 @@ duration = "10m"
 
 @pytest.fixture(scope="package")
 def finished(tmp_path_factory):
-    """A server on a campaign `c` that has ended, in which tasks 7, 107 and 207 of 301 failed, and on two simulations."""
+    """A server on two simulations, and on a campaign `c` in which tasks 7, 107 and 207 of 301 have failed."""
     from support.serving import Server
 
     user = User(tmp_path_factory.mktemp("finished")).on_local()

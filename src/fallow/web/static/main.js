@@ -141,7 +141,7 @@ function masthead() {
   const links = Object.keys(PAGES).map((section) =>
     h("a", { href: `#/${section}`, "aria-current": section === app.route.section && "page" }, sentence(section)),
   );
-  const furrows = h("path", { d: "M7 25l5-10M16 25V15M25 25l-5-10M11 10a6 6 0 0 1 10 0" });
+  const furrows = h("path", { d: "M8 16l8-8M8 24L24 8M16 24l8-8" });
   return h(
     "header.masthead",
     h(

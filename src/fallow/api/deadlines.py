@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fallow.api.deadline_options import DeadlineOptions, PathLike, check_command, check_sensor
 from fallow.api.deadline_results import DeadlineResult, Narrator
-from fallow.live.deadline.launch import PacerLink, Stream, inherited_signal_mask
+from fallow.live.deadline.launch import PacerLink, Setting, Stream, inherited_signal_mask
 from fallow.live.deadline.order import Order, clock_s
 from fallow.model.deadline import DeadlineSample
 from fallow.model.errors import FallowError, InputError
@@ -50,7 +50,7 @@ def deadline(
     if any(isinstance(stream, int) and stream == -1 for stream in (stdin, stdout, stderr)):
         raise InputError("a stream is subprocess.PIPE, which nobody would read", "give an open file")
     run = PacedRun(list(map(os.fspath, command)), DeadlineOptions(**options), launched_s, folder, env, stdin)
-    with run.start(stdout, stderr) as link:
+    with run.start(Setting(run.folder, stdin, stdout, stderr)) as link:
         result = run.follow(link, on_sample)
     if report is not None:
         write_report(result, report)
@@ -79,14 +79,14 @@ class PacedRun:
     ) -> None:
         self.deadline_s = options.deadline_s(clock_s() - launched_s)
         self._margin_s = options.margin_s(self.deadline_s)
-        self._options, self._command, self._launched_s, self._stdin = options, command, launched_s, stdin
-        self._folder = os.path.abspath(folder or ".")
+        self._options, self._command, self._launched_s = options, command, launched_s
+        self.folder = os.path.abspath(folder or ".")
         self._environment = dict(os.environ if env is None else env)
         self._sensor, self._subject = options.sensor()
         self._total, self._size = options.milestone(self._sensor), options.problem_size()
         options.check_tuning()
-        check_command(command, self._folder, self._environment)
-        check_sensor(self._sensor, self._subject, self._folder, _descriptor(stdin))
+        check_command(command, self.folder, self._environment)
+        check_sensor(self._sensor, self._subject, self.folder, _descriptor(stdin))
         self._controller = options.controller or DEFAULT_CONTROLLER
         if options.controller or options.controller_parameters:
             from fallow.model.plugins import anchored
@@ -101,7 +101,7 @@ class PacedRun:
     def _key(self) -> str:
         if self._options.name:
             return repr((self._options.name, self._sensor))
-        return repr((self._folder, self._command, self._sensor, self._subject))
+        return repr((self.folder, self._command, self._sensor, self._subject))
 
     def _earlier_runs(self) -> "list[EarlierRun]":
         from fallow.store.home import Home
@@ -120,7 +120,7 @@ class PacedRun:
 
         return estimate_total(self._runs, self._size)
 
-    def start(self, stdout: Stream = None, stderr: Stream = None, farewell: str = "") -> PacerLink:
+    def start(self, setting: Setting | None, farewell: str = "") -> PacerLink:
         options = self._options
         tail_s = min((run.tail_s for run in self._runs[-_TAILS_COMPARED:]), default=0.0)
         order = Order(
@@ -143,7 +143,7 @@ class PacedRun:
             neighbourhood=f"{zlib.crc32(os.fsencode(os.environ.get('FALLOW_HOME', ''))):08x}",
             farewell=farewell,
         )
-        return PacerLink(order, self._folder, (self._stdin, stdout, stderr))
+        return PacerLink(order, setting)
 
     def follow(self, link: PacerLink, on_sample: Callable[[DeadlineSample], None] | None) -> DeadlineResult:
         """Until the program has ended."""

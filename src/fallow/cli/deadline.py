@@ -116,13 +116,14 @@ def deadline(
         _check_writable(path)
     logging.getLogger("fallow").setLevel(logging.WARNING if quiet or as_json else logging.INFO)
     display = Display(run.deadline_s, is_quiet=quiet or as_json)
-    with holding_signals(), display, run.start(farewell=display.farewell) as link:
+    with holding_signals(), display, run.start(None, display.farewell) as link:
         link.pass_signals_on(before_stopping=display.clear)
         result = run.follow(link, display)
     # From here on, nothing may change the program's exit status.
     with contextlib.suppress(OSError):
         _tell(result, report, summary, as_json=as_json, is_quiet=quiet)
-    raise typer.Exit(result.exit_code)
+    # The interpreter's own tidying up would only make fallow end later than the program.
+    os._exit(result.exit_code)
 
 
 def _check_writable(path: str) -> None:

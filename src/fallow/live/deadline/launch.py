@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from fallow.live.deadline import cgroups
 from fallow.live.deadline.order import Order, clock_s, messages, send
@@ -20,9 +20,19 @@ Stream = int | IO[Any] | None
 PASSED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _SI_KERNEL = 0x80
 # Without `site` it starts sooner. It is given the caller's path instead.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv.pop().split('\\n'); from fallow.live.deadline.pacer import main; main()"
-)
+_BOOTSTRAP = """import sys
+sys.path[:] = sys.argv[1].splitlines()
+from fallow.live.deadline.pacer import serve
+serve({}, {}, is_in_scope={})"""
+
+
+class Setting(NamedTuple):
+    """The program's folder and streams. None: the caller's."""
+
+    cwd: str | None = None
+    stdin: Stream = None
+    stdout: Stream = None
+    stderr: Stream = None
 
 
 def process_launched_s() -> float:
@@ -54,40 +64,32 @@ def inherited_signal_mask() -> list[int]:
 
 
 class PacerLink:
-    """Leaving the `with` block, like dying, lets the program run on at full speed."""
+    """Leaving the `with` block, like dying, lets the program run on at full speed.
 
-    def __init__(self, order: Order, folder: str | None, streams: tuple[Stream, Stream, Stream]) -> None:
+    The pacer has a process group of its own, so it outlives the caller's. It stays in the caller's session, which keeps
+    the program's group from being orphaned: for that, the kernel would hang up on a stopped program.
+    """
+
+    def __init__(self, order: Order, setting: Setting | None) -> None:
+        """With no `setting` the pacer is forked, which halves the start-up but suits only a command's own process."""
         self._lock = threading.Lock()
         self._is_closed = False
+        self._reap: Callable[[], object] = lambda: None
         _open_standard_streams()
         may_use_systemd = order.actuator == "systemd" or (order.actuator is None and not cgroups.can_make_v2())
         scope = cgroups.scope_command() if may_use_systemd else None
         # The user's systemd may be out of reach, as after `su`.
-        if not (scope and self._start(scope, folder, streams)) and not self._start([], folder, streams):
+        if not (scope and self._start(scope, setting or Setting())) and not self._start([], setting):
             raise FallowError("the pacer did not start")
         send(self._requests, "order", order)
 
-    def _start(self, prefix: list[str], folder: str | None, streams: tuple[Stream, Stream, Stream]) -> bool:
+    def _start(self, prefix: list[str], setting: Setting | None) -> bool:
         (heard, self._requests), (self._reports, told) = os.pipe(), os.pipe()
-        package_folder = os.path.abspath(f"{__file__}/../../../..")
-        path = "\n".join([*(os.path.abspath(it) for it in sys.path[1:]), package_folder])
-        arguments = [sys.executable, "-IS", "-c", _BOOTSTRAP, str(heard), str(told), *(["scope"] * bool(prefix)), path]
-        for descriptor in (heard, told):
-            os.set_inheritable(descriptor, True)
-        stdin, stdout, stderr = streams
         try:
-            # In a group of its own it outlives the caller's. In the caller's session, it keeps the program's group from
-            # being orphaned, for which the kernel would hang up on a stopped program. Open descriptors stay open, for
-            # `<(...)` and the like.
-            self._pacer = subprocess.Popen(
-                [*prefix, *arguments],
-                cwd=folder,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                close_fds=False,
-                process_group=0,
-            )
+            if setting is None:
+                self._fork(heard, told)
+            else:
+                self._spawn(prefix, setting, heard, told)
         except FileNotFoundError:
             if not prefix:
                 raise
@@ -98,8 +100,35 @@ class PacerLink:
         if next(self.reports, None) is None:
             os.close(self._requests)
             os.close(self._reports)
+            self._reap()
             return False
         return True
+
+    def _fork(self, heard: int, told: int) -> None:
+        from fallow.live.deadline.pacer import serve
+
+        if not os.fork():
+            try:
+                os.setpgid(0, 0)
+                os.close(self._requests)
+                os.close(self._reports)
+                serve(heard, told, is_in_scope=False)
+            except BaseException:
+                sys.excepthook(*sys.exc_info())
+            finally:
+                os._exit(1)
+
+    def _spawn(self, prefix: list[str], setting: Setting, heard: int, told: int) -> None:
+        package_folder = os.path.abspath(f"{__file__}/../../../..")
+        path = "\n".join([*(os.path.abspath(it) for it in sys.path[1:]), package_folder])
+        code = _BOOTSTRAP.format(heard, told, bool(prefix))
+        for descriptor in (heard, told):
+            os.set_inheritable(descriptor, True)
+        # Open descriptors stay open, for `<(...)` and the like.
+        pacer = subprocess.Popen(
+            [*prefix, sys.executable, "-IS", "-c", code, path], close_fds=False, process_group=0, **setting._asdict()
+        )
+        self._reap = pacer.wait
 
     def __enter__(self) -> "PacerLink":
         return self
@@ -110,7 +139,7 @@ class PacerLink:
             os.close(self._requests)
         os.close(self._reports)
         # It stays for as long as anything that the program left behind still writes.
-        threading.Thread(target=self._pacer.wait, daemon=True).start()
+        threading.Thread(target=self._reap, daemon=True).start()
 
     def request(self, kind: str, number: int | None = None) -> None:
         with self._lock, contextlib.suppress(BrokenPipeError):

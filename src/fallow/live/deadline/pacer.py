@@ -1,15 +1,15 @@
 """The process that starts the program and paces it: observe, decide and act, until it ends or the caller does."""
 
 import contextlib
+import gc
 import math
 import os
 import select
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from fallow.live.deadline import cgroups, sensors
 from fallow.live.deadline.cgroups import Cgroup
@@ -30,7 +30,7 @@ _SIGNAL_GRACE_S = 5.0
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # A sensor that is slow to read is read less often, so that it takes no more than this share of a core.
 _SENSOR_CPU_SHARE = 0.004
-_SAMPLES_PER_RUN, _LONGEST_SAMPLE_GAP_S = 80, 1.0
+_SAMPLES_PER_RUN, _LONGEST_SAMPLE_GAP_S = 60, 1.0
 _NAPS_PER_STEP, _LONGEST_NAP_S = 4, 0.05
 _UNFAVOURED = (Mode.LEARNING, Mode.BACKWARDS, Mode.SILENT)
 
@@ -70,10 +70,16 @@ class Pacer:
             while not self._has_ended():
                 self._sleep(math.inf)
             self._finish(pacing)
+        # Whoever reads the caller's output waits for the last process that holds it.
+        nothing = os.open(os.devnull, os.O_RDWR)
         for stream in {0, 1, 2} - {relay.stream for relay in self._relays.values()}:
-            os.close(stream)
+            os.dup2(nothing, stream)
         self._let_go()
+        self._remove_litter()
         self._guard.tell("done")
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        for relay in self._relays.values():
+            relay.join()
 
     def _now_s(self) -> float:
         return clock_s() - self._order.launched_s
@@ -85,6 +91,11 @@ class Pacer:
     def _note_litter(self, path: str) -> None:
         self._litter.append(path)
         self._guard.tell("litter", path)
+
+    def _remove_litter(self) -> None:
+        for path in self._litter:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     def _make_sensor(self) -> sensors.Sensor:
         kind, subject = self._order.sensor, self._order.subject
@@ -255,9 +266,7 @@ class Pacer:
         for relay in set(self._relays.values()):
             relay.drain()
         progress, cpu_s = self._sensor.read(), self._tree.cpu_s()
-        for path in self._litter:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        self._remove_litter()
         gauge = pacing.gauge
         is_at_rest = progress is not None and progress <= gauge.now.progress and pacing.last.cap_cores is None
         ending = {
@@ -273,13 +282,14 @@ class Pacer:
         self._report("ended", ending)
 
 
-def main() -> None:
-    """The arguments are the descriptors for requests and for reports, and `scope` if systemd made one."""
-    heard, reports = map(int, sys.argv[1:3])
+def serve(heard: int, reports: int, *, is_in_scope: bool) -> NoReturn:
+    """Be the pacer, with these descriptors for requests and reports. `is_in_scope` if systemd made one for it."""
     for descriptor in (heard, reports):
         os.set_inheritable(descriptor, False)
+    # Going through all that has been imported would cost more than the pacing does.
+    gc.freeze()
     send(reports, "ready")
     requests = messages(heard)
-    for _, order in requests:
-        Pacer(Order(*order), reports).run(requests, is_in_scope="scope" in sys.argv[3:])
-        break
+    if first := next(requests, None):
+        Pacer(Order(*first[1]), reports).run(requests, is_in_scope)
+    os._exit(0)

@@ -40,6 +40,7 @@ class Relay:
             # The machine has no terminals to give.
             self.source, self.program_end = os.pipe()
         self.name = os.readlink(f"/proc/self/fd/{self.program_end}")
+        self._thread: threading.Thread | None = None
         self._ended = threading.Event()
         self._drained = threading.Event()
         self._bell_heard, self._bell = os.pipe()
@@ -47,7 +48,13 @@ class Relay:
     def start(self, show: Callable[[bytes], None], on_refusal: Callable[["Relay", OSError], None]) -> None:
         """`on_refusal` is called if the stream takes no more. The program's own writes fail from then on."""
         os.close(self.program_end)
-        threading.Thread(target=self._run, args=(show, on_refusal)).start()
+        self._thread = threading.Thread(target=self._run, args=(show, on_refusal), daemon=True)
+        self._thread.start()
+
+    def join(self) -> None:
+        """Wait until nothing can write to it any more."""
+        if self._thread is not None:
+            self._thread.join()
 
     def drain(self) -> None:
         """Wait until all that has been written so far is passed on. Processes that stay behind are still served."""

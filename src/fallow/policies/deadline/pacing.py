@@ -8,10 +8,10 @@ from fallow.model.deadline import DeadlineDecision, DeadlineObservation, Mode, R
 from fallow.policies.deadline.gauge import Gauge
 
 DEFAULT_RESERVE = 1.2
-_LOOKS_PER_RUN = 160
+_LOOKS_PER_RUN = 120
 _SHORTEST_PERIOD_S, _LONGEST_PERIOD_S = 0.01, 1.0
 # Near the end, the time left always holds this many looks.
-_LOOKS_AHEAD = 12
+_LOOKS_AHEAD = 10
 # Workers that report side by side may be this share of the milestone out of order.
 _BACKWARDS_SHARE = 0.02
 # The sensor's last jump begins when it needs this share of the time left.

@@ -21,7 +21,7 @@ from common import FALLOW, main, output_of, scratch, wall_s
 DEADLINE_S = 60
 HEAT = [sys.executable, str(Path(__file__).resolve().parents[1] / "examples/deadline/heat.py")]
 HEAT_SENSOR = ["--progress-regex", r"step (\d+) of (\d+)"]
-QUERIES = 1000
+QUERIES = 600
 # Each takes about a sixth of its deadline, so that the three fit on one core beside a hog.
 PROGRAMS = {
     "blastp": (

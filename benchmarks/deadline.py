@@ -167,7 +167,7 @@ def mixed() -> None:
     # The deadline jobs are the same work both times, so they show how the processor's own speed has drifted.
     drift = sum(run["cpu_s"] for run in results) / sum(map(sum, lengths_s))
     print(
-        f"  best effort, against batch: {steps / batch_steps:.1%} of the steps, {cpu_s / batch_cpu_s:.1%} of the CPU time"
+        f"  best effort over batch: {steps / batch_steps:.1%} of the steps, {cpu_s / batch_cpu_s:.1%} of the CPU time"
     )
     all_cpu = (cpu_s + sum(run["cpu_s"] for run in results)) / (batch_cpu_s + sum(map(sum, lengths_s)))
     print(f"  all jobs together: {all_cpu:.1%} of the CPU time; the deadline jobs took {drift:.2f} times as much")

@@ -22,12 +22,15 @@ DEFAULT_PORT = 8642
 def on_loopback(port: int | None) -> socket.socket:
     """Without a port, the usual one, or any that is free if another user has that."""
     try:
-        return socket.create_server((LOOPBACK, DEFAULT_PORT if port is None else port))
+        listener = socket.create_server((LOOPBACK, DEFAULT_PORT if port is None else port))
     except OSError as error:
         if port is None:
             return on_loopback(0)
         cause = f"port {port} cannot be used ({os.strerror(error.errno or 0)})"
         raise InputError(cause, "give another, or 0 for any that is free", path="--port") from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms for its head to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextlib.contextmanager

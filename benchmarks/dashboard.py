@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import os
 import random
 import statistics
 import subprocess
@@ -13,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
-from common import FALLOW, fallow, main, output_of, scratch, until
 
+from common import FALLOW, fallow, main, output_of, scratch, until
 from fallow.engine.ready import LotQueue
 from fallow.store import campaigns, journal, lease
 from fallow.store.home import Home
@@ -173,9 +172,7 @@ def watchers(count: int = 20, pairs: int = 6, span_s: float = 3 * PERIOD_S) -> N
         alone, watched = zip(*((tasks_per_s(0), tasks_per_s(count)) for _ in range(pairs)), strict=True)
         share = (sum(server.cpu_times()[:2]) - cpu_before_s) / (pairs * span_s)
         print(f"  alone: {', '.join(f'{it:.0f}' for it in alone)}; watched: {', '.join(f'{it:.0f}' for it in watched)}")
-        print(
-            f"  slower by {1 - sum(watched) / sum(alone):.1%}; the server used {share:.1%} of one of {os.cpu_count()} cores"
-        )
+        print(f"  slower by {1 - sum(watched) / sum(alone):.1%}; the server used {share:.1%} of a core")
 
 
 if __name__ == "__main__":

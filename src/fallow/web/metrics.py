@@ -75,7 +75,9 @@ def _cluster_metrics(clusters: list[ClusterStatus]) -> Iterator[Metric]:
     yield family("cores", "Cores by use, while a campaign is active there.", cores, "use")
     yield family("core_seconds_total", "Harvested core time, by what came of it.", core_time, "outcome")
     yield family(
-        "last_cycle_timestamp_seconds", "Of the last decision.", lambda it: it.last_cycle and it.last_cycle.time
+        "last_cycle_timestamp_seconds",
+        "Of the last decision.",
+        lambda it: it.last_cycle.time if it.last_cycle else None,
     )
 
 

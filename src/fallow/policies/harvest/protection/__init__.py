@@ -1,0 +1,1 @@
+"""How `auto` keeps the file server's load at its reference."""

@@ -1,0 +1,26 @@
+"""What is believed of a server whose sensor is a load average. Plain data, so that loading it needs no NumPy."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Beliefs:
+    """busy threads = others + gain x `thread_s_per_byte` x our bytes per second."""
+
+    thread_s_per_byte: float = 0.0  # from how long the first tasks were blocked; 0 until one has moved bytes
+    tasks_timed: int = 0
+    state: list[float] = field(default_factory=lambda: [0.0, 1.0])  # others, gain
+    covariance: list[list[float]] = field(default_factory=lambda: [[1.0, 0.0], [0.0, 0.01]])
+    ended_load: float = 0.0  # what our ended tasks add to the load, at a gain of 1
+    last: tuple[float, float, float] | None = None  # the time, the load and our part of it, at the last correction
+    usual_threads: float = 0.0  # ours, over the last few minutes
+    noise: float = 1.0  # the variance of the readings, over what our own tasks would explain
+    drift: float = 0.0  # the recent misses, in standard deviations
+
+    @property
+    def others(self) -> float:
+        return self.state[0]
+
+    @property
+    def gain(self) -> float:
+        return self.state[1]

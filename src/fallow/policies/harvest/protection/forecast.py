@@ -13,7 +13,7 @@ from fallow.model.file_server import LOAD_SAMPLE_S, EndedTask
 from fallow.policies.harvest.protection.profiles import Profile
 
 Floats = NDArray[np.float64]
-_MOST_STEPS = 400
+_MOST_STEPS, _MOST_CYCLES = 400, 100
 # More tasks than this are represented by so many of them.
 _MOST_AGES = 200
 _STARTS_PER_CYCLE = 12
@@ -36,9 +36,10 @@ class Forecast:
     def __init__(self, profiles: Mapping[str, Profile], thread_s_per_byte: float, cycle_s: float, lag_s: float) -> None:
         self._profiles = profiles
         self._thread_s_per_byte = thread_s_per_byte
-        self._cycle_s = cycle_s
         self._lag_s = lag_s
-        horizon_s = cycle_s + max((max(it.runs_s) for it in profiles.values()), default=0.0) + lag_s / 2
+        longest_s = max((max(it.runs_s) for it in profiles.values()), default=0.0)
+        self._cycle_s = max(cycle_s, longest_s / _MOST_CYCLES)
+        horizon_s = self._cycle_s + longest_s + lag_s / 2
         self.times_s = np.linspace(0, horizon_s, min(_MOST_STEPS, math.ceil(horizon_s / 2.5)) + 1)
         self.decay = np.exp(-self.times_s / lag_s)
 
@@ -65,10 +66,8 @@ class Forecast:
         first = self._of_tasks(
             name, starts_s, np.full(len(starts_s), each), ends_s, np.full(len(ends_s), each / len(runs_s))
         )
-        # Each later cycle repeats the first, so together they are its running total, a cycle late.
-        step_s = self.times_s[1]
-        total = np.cumsum(first) * step_s / self._cycle_s
-        return first, np.interp(self.times_s - (self._cycle_s + step_s) / 2, self.times_s, total, left=0)
+        shifts_s = np.arange(self._cycle_s, self.times_s[-1], self._cycle_s)
+        return first, np.interp(self.times_s - shifts_s[:, None], self.times_s, first, left=0).sum(axis=0)
 
     def scatter(self, starts_per_s: Mapping[str, float]) -> tuple[float, float]:
         """The variance of the load under steady rates: from the sensor's sampling, and from the tasks' own timing."""

@@ -77,8 +77,8 @@ class Planner:
         if added.max() <= 0:
             return 0.0
         # Before and after these times, the coming cycle can do little about the load.
-        matters = added >= 0.7 * added.max()
-        scale = float(np.min((self.aim - coasting[matters]) / added[matters]))
+        weights = np.maximum(added - 0.7 * added.max(), 0)
+        scale = float(weights @ (self.aim - coasting) / (weights @ added))
         usable = sum(rate_per_s * claims[name].size_bytes for name, rate_per_s in starts_per_s.items())
         return max(clamp(scale, 0.0, _MOST_CATCHING_UP) * usable, foothold / threads_per_byte)
 
@@ -115,7 +115,11 @@ class Planner:
             return
         own_load = beliefs.ended_load + float(self._running[0])
         if beliefs.last is None:
-            beliefs.state[0], beliefs.covariance[0][0] = load, (reference / 2) ** 2
+            beliefs.state[0], beliefs.covariance[0][0] = load, reference**2
+        elif not beliefs.thread_s_per_byte:
+            # Our first tasks may be in this reading, and nothing is known of them yet.
+            beliefs.state[0] = load
+            return
         elif (elapsed_s := now_s - beliefs.last[0]) >= _LEAST_CORRECTION_S:
             # The load moves only when it is sampled.
             kept = math.exp(-round(elapsed_s / LOAD_SAMPLE_S) * LOAD_SAMPLE_S / self._lag_s)

@@ -10,12 +10,13 @@ class Beliefs:
     thread_s_per_byte: float = 0.0  # from how long the first tasks were blocked; 0 until one has moved bytes
     tasks_timed: int = 0
     state: list[float] = field(default_factory=lambda: [0.0, 1.0])  # others, gain
-    covariance: list[list[float]] = field(default_factory=lambda: [[1.0, 0.0], [0.0, 0.01]])
+    covariance: list[list[float]] = field(default_factory=lambda: [[1.0, 0.0], [0.0, 0.004]])
     ended_load: float = 0.0  # what our ended tasks add to the load, at a gain of 1
     last: tuple[float, float, float] | None = None  # the time, the load and our part of it, at the last correction
     usual_threads: float = 0.0  # ours, over the last few minutes
     noise: float = 1.0  # the variance of the readings, over what our own tasks would explain
     drift: float = 0.0  # the recent misses, in standard deviations
+    caution: float = 1.0  # scales the narrow margin, so that the share of time above the reference comes out right
 
     @property
     def others(self) -> float:

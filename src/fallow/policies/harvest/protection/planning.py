@@ -25,9 +25,10 @@ _LEAST_CORRECTION_S = 3 * LOAD_SAMPLE_S
 _OTHERS_DRIFT, _GAIN_DRIFT = 0.02, 0.005
 _SURPRISE, _LASTING_SURPRISE = 3.0, 1.25
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
-_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.5, 0.1
+_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.3, 0.09
+_SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.05, 0.06
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
-_FOOTHOLD_SHARE = 0.06
+_FOOTHOLD_SHARE = 0.08
 _YIELD_SHARE = 0.06
 _MOST_CATCHING_UP = 2.5
 
@@ -88,10 +89,10 @@ class Planner:
         sampling, timing = self._forecast.scatter(share_out(row[1] / beliefs.thread_s_per_byte, claims))
         doubt = float(row @ np.array(beliefs.covariance) @ row)
         spread = math.sqrt(beliefs.noise * sampling + beliefs.gain**2 * timing + 0.5 * doubt)
-        margin = clamp(_CHEAP_SHARE * reference, _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
+        margin = clamp(_CHEAP_SHARE * reference, beliefs.caution * _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
         # Whoever has more than the others aims lower than they do, so that fallows drift towards equal shares.
         lead = (own - beliefs.others) / max(own + beliefs.others, 1e-9)
-        is_shared = clamp(beliefs.others / (_FOOTHOLD_SHARE * reference) - 0.5, 0.0, 1.0)
+        is_shared = clamp(beliefs.others / (_FOOTHOLD_SHARE * reference) - 1, 0.0, 1.0)
         return reference - min(margin, 0.6 * reference) - _YIELD_SHARE * reference * is_shared * clamp(3 * lead, 0, 1)
 
     def _time_transfers(self, server: FileServerView) -> None:
@@ -148,6 +149,9 @@ class Planner:
         if own or beliefs.others:
             beliefs.noise = clamp(beliefs.noise * (1 + 0.05 * (min(surprise**2, 6.0) - 1)), 0.5, 1e4)
         beliefs.usual_threads += min(1.0, minutes / 2) * (own - beliefs.usual_threads)
+        if own * beliefs.gain > (reference - beliefs.others) / 2 > 0:
+            excess = ((self._reading.load or 0.0) > reference) - _SHARE_ABOVE
+            beliefs.caution = clamp(beliefs.caution * math.exp(_CAUTION_PER_MINUTE * minutes * excess), 0.8, 2.0)
         estimate.predict(np.eye(2).tolist(), np.diag(drifts).tolist())
         estimate.correct(busy, row, beliefs.noise * variance)
         estimate.constrain(0, 0.0, math.inf)

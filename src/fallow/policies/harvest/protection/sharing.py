@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fallow.model.harvest import HarvestObservation
 from fallow.policies.harvest.protection.profiles import Profile
 
-# This part of the budget is split evenly, so that every campaign advances.
+# No campaign gets less than an even split of this part of the budget, so that all advance.
 _EVEN_PART = 0.15
 
 
@@ -42,7 +42,7 @@ def claims_of(profiles: Mapping[str, Profile], seen: HarvestObservation) -> dict
         slots = max(1, min(startable[name] + len(traffic[name].ages_s), free_cores // traffic[name].cores))
         # With some to spare, so that the pace holds nothing back that something else already does.
         most_per_s = 2 * min(slots / min(run_s, period_s), max(left[name], 1) / period_s)
-        share = (1 - _EVEN_PART) * want / sum(wants.values()) + _EVEN_PART / len(wants)
+        share = max(want / sum(wants.values()), _EVEN_PART / len(wants))
         claims[name] = Claim(profiles[name].size_bytes, share, most_per_s)
     return claims
 

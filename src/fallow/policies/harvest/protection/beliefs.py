@@ -13,9 +13,10 @@ class Beliefs:
     covariance: list[list[float]] = field(default_factory=lambda: [[1.0, 0.0], [0.0, 0.004]])
     ended_load: float = 0.0  # what our ended tasks add to the load, at a gain of 1
     last: tuple[float, float, float] | None = None  # the time, the load and our part of it, at the last correction
-    usual_threads: float = 0.0  # ours, over the last few minutes
+    tried_threads: float = 0.0  # the most of ours, at a gain of 1, that the gain has been tested on
     noise: float = 1.0  # the variance of the readings, over what our own tasks would explain
     drift: float = 0.0  # the recent misses, in standard deviations
+    crowding: float = 0.0  # from 0 to 1: others are there, or were in the last few minutes
     caution: float = 1.0  # scales the narrow margin, so that the share of time above the reference comes out right
 
     @property

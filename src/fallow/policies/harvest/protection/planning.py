@@ -25,8 +25,8 @@ _LEAST_CORRECTION_S = 3 * LOAD_SAMPLE_S
 _OTHERS_DRIFT, _GAIN_DRIFT = 0.02, 0.005
 _SURPRISE, _LASTING_SURPRISE = 3.0, 1.25
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
-_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.3, 0.09
-_SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.05, 0.06
+_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
+_SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
 _FOOTHOLD_SHARE = 0.08
 _YIELD_SHARE = 0.06
@@ -80,6 +80,8 @@ class Planner:
         # Before and after these times, the coming cycle can do little about the load.
         weights = np.maximum(added - 0.7 * added.max(), 0)
         scale = float(weights @ (self.aim - coasting) / (weights @ added))
+        # Other fallows correct the same error, and together would overdo it.
+        scale -= beliefs.crowding * (scale - 1) * (0.7 if scale > 1 else 0.3)
         usable = sum(rate_per_s * claims[name].size_bytes for name, rate_per_s in starts_per_s.items())
         return max(clamp(scale, 0.0, _MOST_CATCHING_UP) * usable, foothold / threads_per_byte)
 
@@ -90,10 +92,13 @@ class Planner:
         doubt = float(row @ np.array(beliefs.covariance) @ row)
         spread = math.sqrt(beliefs.noise * sampling + beliefs.gain**2 * timing + 0.5 * doubt)
         margin = clamp(_CHEAP_SHARE * reference, beliefs.caution * _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
+        is_shared = self._is_shared(reference)
         # Whoever has more than the others aims lower than they do, so that fallows drift towards equal shares.
         lead = (own - beliefs.others) / max(own + beliefs.others, 1e-9)
-        is_shared = clamp(beliefs.others / (_FOOTHOLD_SHARE * reference) - 1, 0.0, 1.0)
         return reference - min(margin, 0.6 * reference) - _YIELD_SHARE * reference * is_shared * clamp(3 * lead, 0, 1)
+
+    def _is_shared(self, reference: float) -> float:
+        return clamp(self._beliefs.others / (_FOOTHOLD_SHARE * reference) - 1, 0.0, 1.0)
 
     def _time_transfers(self, server: FileServerView) -> None:
         """Waits include queueing, so the quickest cycle tells the most."""
@@ -141,14 +146,16 @@ class Planner:
         surprise = miss / math.sqrt(doubt + beliefs.noise * variance)
         beliefs.drift += 0.35 * (clamp(surprise, -_SURPRISE, _SURPRISE) - beliefs.drift)
         if abs(surprise) > _SURPRISE or abs(beliefs.drift) > _LASTING_SURPRISE:
-            # Others came or left, unless we have just changed a lot ourselves: then the gain may be wrong.
-            novelty = clamp((own - beliefs.usual_threads) / max(own, 1e-9), 0.0, 1.0) ** 2
-            drifts[0] += miss**2 * (1 - novelty)
+            # Others came or left, unless we have never been this busy ourselves: then the gain may be wrong.
+            novelty = clamp((own - beliefs.tried_threads) / max(own, 1e-9), 0.0, 1.0) ** 2
+            # Other fallows see the same lull, so it is taken up step by step.
+            drifts[0] += (1 - novelty) * (miss**2 if miss > 0 else min(miss**2, beliefs.noise * variance / 2))
             drifts[1] += (miss / max(own, 0.2 * reference / beliefs.gain)) ** 2 * novelty
             beliefs.drift = 0.0
         if own or beliefs.others:
             beliefs.noise = clamp(beliefs.noise * (1 + 0.05 * (min(surprise**2, 6.0) - 1)), 0.5, 1e4)
-        beliefs.usual_threads += min(1.0, minutes / 2) * (own - beliefs.usual_threads)
+        beliefs.tried_threads += 0.5 * max(0.0, own - beliefs.tried_threads)
+        beliefs.crowding += max(self._is_shared(reference) - beliefs.crowding, -minutes / 5)
         if own * beliefs.gain > (reference - beliefs.others) / 2 > 0:
             excess = ((self._reading.load or 0.0) > reference) - _SHARE_ABOVE
             beliefs.caution = clamp(beliefs.caution * math.exp(_CAUTION_PER_MINUTE * minutes * excess), 0.8, 2.0)

@@ -80,7 +80,7 @@ class Forecast:
                 length_s = size_bytes * self._thread_s_per_byte
                 threads, samples = rate_per_s * length_s, length_s / LOAD_SAMPLE_S
                 # Evenly spaced transfers keep the two whole numbers of threads around their mean busy in turn.
-                even = min(threads, 0.18)
+                even = min(threads, 0.18, rate_per_s * LOAD_SAMPLE_S / 4)
                 disorder = min(1.0, float(offsets_s.mean()) / LOAD_SAMPLE_S)
                 random = rate_per_s * LOAD_SAMPLE_S * (samples % 1) * (1 - samples % 1)
                 sampling += max(even, disorder * random + (1 - disorder) * even) * LOAD_SAMPLE_S / (2 * lag_s)

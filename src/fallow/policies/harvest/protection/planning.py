@@ -28,8 +28,8 @@ _SURPRISE, _LASTING_SURPRISE = 3.0, 1.25
 _WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
 _SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
-_FOOTHOLD_SHARE = 0.08
-_YIELD_SHARE = 0.06
+_FOOTHOLD_SHARE = 0.12
+_YIELD_SHARE, _LEAST_MARGIN_KEPT = 0.09, 0.35
 _MOST_CATCHING_UP = 2.5
 
 
@@ -93,12 +93,14 @@ class Planner:
         spread = math.sqrt(beliefs.noise * sampling + beliefs.gain**2 * timing + 0.5 * doubt)
         margin = clamp(_CHEAP_SHARE * reference, beliefs.caution * _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
         is_shared = self._is_shared(reference)
+        margin = min(margin, 0.6 * reference)
         # Whoever has more than the others aims lower than they do, so that fallows drift towards equal shares.
         lead = (own - beliefs.others) / max(own + beliefs.others, 1e-9)
-        return reference - min(margin, 0.6 * reference) - _YIELD_SHARE * reference * is_shared * clamp(3 * lead, 0, 1)
+        yielded = _YIELD_SHARE * reference * self._is_shared(reference) * clamp(4 * lead, 0.0, 1.0)
+        return reference - margin * clamp(1.3 + 2 * lead, _LEAST_MARGIN_KEPT, 1.0) - yielded
 
     def _is_shared(self, reference: float) -> float:
-        return clamp(self._beliefs.others / (_FOOTHOLD_SHARE * reference) - 1, 0.0, 1.0)
+        return clamp(self._beliefs.others / (_FOOTHOLD_SHARE / 2 * reference) - 1, 0.0, 1.0)
 
     def _time_transfers(self, server: FileServerView) -> None:
         """Waits include queueing, so the quickest cycle tells the most."""

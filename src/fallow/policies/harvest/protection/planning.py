@@ -28,7 +28,7 @@ _SURPRISE, _LASTING_SURPRISE = 3.0, 1.25
 _WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
 _SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
-_FOOTHOLD_SHARE = 0.12
+_FOOTHOLD_SHARE, _NOTICED_SHARE = 0.12, 0.08
 _YIELD_SHARE, _LEAST_MARGIN_KEPT = 0.09, 0.35
 _MOST_CATCHING_UP = 2.5
 
@@ -100,7 +100,7 @@ class Planner:
         return reference - margin * clamp(1.3 + 2 * lead, _LEAST_MARGIN_KEPT, 1.0) - yielded
 
     def _is_shared(self, reference: float) -> float:
-        return clamp(self._beliefs.others / (_FOOTHOLD_SHARE / 2 * reference) - 1, 0.0, 1.0)
+        return clamp(self._beliefs.others / (_NOTICED_SHARE * reference) - 1, 0.0, 1.0)
 
     def _time_transfers(self, server: FileServerView) -> None:
         """Waits include queueing, so the quickest cycle tells the most."""
@@ -148,11 +148,13 @@ class Planner:
         surprise = miss / math.sqrt(doubt + beliefs.noise * variance)
         beliefs.drift += 0.35 * (clamp(surprise, -_SURPRISE, _SURPRISE) - beliefs.drift)
         if abs(surprise) > _SURPRISE or abs(beliefs.drift) > _LASTING_SURPRISE:
-            # Others came or left, unless we have never been this busy ourselves: then the gain may be wrong.
-            novelty = clamp((own - beliefs.tried_threads) / max(own, 1e-9), 0.0, 1.0) ** 2
-            # Other fallows see the same lull, so it is taken up step by step.
-            drifts[0] += (1 - novelty) * (miss**2 if miss > 0 else min(miss**2, beliefs.noise * variance / 2))
-            drifts[1] += (miss / max(own, 0.2 * reference / beliefs.gain)) ** 2 * novelty
+            expected = beliefs.gain * own
+            if own > 1.5 * beliefs.tried_threads and miss > 1.5 * expected > reference / 3:
+                # We have never been this busy, and it is more than one other fallow would add.
+                drifts[1] += (miss / own) ** 2
+            else:
+                # Others came or left. Other fallows see the same lull, so that is taken up step by step.
+                drifts[0] += miss**2 if miss > 0 else min(miss**2, beliefs.noise * variance / 2)
             beliefs.drift = 0.0
         if own or beliefs.others:
             beliefs.noise = clamp(beliefs.noise * (1 + 0.05 * (min(surprise**2, 6.0) - 1)), 0.5, 1e4)

@@ -1,0 +1,97 @@
+"""A running sensor, and the reading that its latest samples add up to."""
+
+import math
+import threading
+import time
+from collections import deque
+
+from fallow.live.sensors.sources import readings
+from fallow.model.errors import FallowError
+from fallow.model.file_server import LOAD_LAG_S, LOAD_SAMPLE_S, Reading
+from fallow.model.sensor import SensorChoice
+from fallow.model.units import format_duration
+
+_LAGS_S = {"latency": 0.0, "loadavg": LOAD_LAG_S, "pressure": 10.0, "prometheus": LOAD_LAG_S, "command": 0.0}
+_UNITS = {"latency": " ms", "pressure": "%"}
+_PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 10, 0.03
+# Nobody notices a write that is this quick, however much quicker it could be.
+_HARMLESS_MS = 10.0
+_BASELINE_HOURS = 24
+_LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
+# A number that has not moved for this long, while our tasks read and write, comes from something that has stopped.
+_FROZEN_S = 600.0
+
+
+class Sensor:
+    def __init__(self, choice: SensorChoice) -> None:
+        self.choice = choice
+        self._is_probe = choice.kind == "latency"
+        if self._is_probe:
+            self._period_s = max(choice.cycle_s / _PROBES_PER_CYCLE, _SHORTEST_PROBE_PERIOD_S)
+        else:
+            self._period_s = min(choice.cycle_s, 1.0 if choice.kind in ("loadavg", "pressure") else 3 * LOAD_SAMPLE_S)
+        self._patience_s = max(_LEAST_PATIENCE_S, choice.cycle_s) + self._period_s
+        self._samples: deque[tuple[float, float]] = deque(maxlen=8 * _PROBES_PER_CYCLE)  # when, and what
+        self._failure = ""
+        self._started_s = self._read_s = time.monotonic()
+        self._unmoved = 0.0, 0.0  # a value, and for how long it has stood while tasks used the server
+        self._stop, self._has_answered = threading.Event(), threading.Event()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def wait_for_first(self, most_s: float) -> None:
+        """Return once it has answered or failed, or `most_s` after it was made."""
+        self._has_answered.wait(max(0.0, self._started_s + most_s - time.monotonic()))
+
+    def reading(self, baselines_ms: dict[int, float], hour: int, *, is_in_use: bool) -> Reading:
+        """Never blocks. `baselines_ms` holds a probe's lowest reading in each recent `hour`, and is kept up to date."""
+        choice, now_s, samples = self.choice, time.monotonic(), self._samples.copy()
+        last_read_s, self._read_s = self._read_s, now_s
+        load, reference, trouble = None, choice.reference, self._failure
+        silent_s = now_s - (samples[-1][0] if samples else self._started_s)
+        if not trouble and (silent_s > self._patience_s or not self._has_answered.is_set()):
+            trouble = f"it has given no answer for {format_duration(silent_s)}"
+        elif not trouble and self._is_probe:
+            count = max(_LEAST_PROBES, sum(time_s > last_read_s for time_s, _ in samples))
+            latencies_s = sorted(latency_s for _, latency_s in list(samples)[-count:])
+            load = 1e3 * latencies_s[math.ceil(0.9 * len(latencies_s)) - 1]
+            baselines_ms[hour] = min(load, baselines_ms.get(hour, load))
+            # A write that is still under way counts already.
+            load = max(load, 1e3 * silent_s if silent_s > 1.0 + 2 * self._period_s else 0.0)
+        elif not trouble:
+            load = samples[-1][1]
+            same_s = self._unmoved[1] + (now_s - last_read_s) * is_in_use if load == self._unmoved[0] else 0.0
+            self._unmoved = load, same_s
+            if same_s > _FROZEN_S and choice.kind in ("command", "prometheus"):
+                load, trouble = None, f"it has stood at {load:g} for {format_duration(same_s)} of reads and writes"
+        if self._is_probe:
+            for old in [it for it in baselines_ms if not hour - _BASELINE_HOURS < it <= hour]:
+                del baselines_ms[old]
+            reference = max(_HARMLESS_MS, choice.reference * min(baselines_ms.values(), default=0.0))
+        is_average = choice.kind == "loadavg" or (choice.kind == "prometheus" and "node_load1" in choice.target)
+        lag_s = _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
+        return Reading(
+            load=load,
+            reference=reference,
+            unit=_UNITS.get(choice.kind, ""),
+            lag_s=lag_s,
+            counts_threads=is_average and lag_s > 0,
+            trouble=trouble and f"the {choice.kind} sensor fails: {trouble}",
+        )
+
+    def _run(self) -> None:
+        retry_s = self._period_s
+        while not self._stop.is_set():
+            try:
+                for value in readings(self.choice, self._period_s, self._patience_s, self._stop):
+                    self._samples.append((time.monotonic(), value))
+                    if not self._is_probe or len(self._samples) >= min(_LEAST_PROBES, 1 + 1 / self._period_s):
+                        self._failure, retry_s = "", self._period_s
+                        self._has_answered.set()
+            except (FallowError, OSError) as error:
+                self._failure = str(error)
+                self._has_answered.set()
+            retry_s = min(max(2 * retry_s, 1.0), _LONGEST_RETRY_S)
+            self._stop.wait(retry_s)

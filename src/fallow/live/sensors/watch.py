@@ -1,0 +1,74 @@
+"""A cluster's sensor, as the driver keeps it: chosen, started while there is work, and read once a cycle."""
+
+from collections.abc import Iterable
+
+from fallow.engine.cluster import Cluster
+from fallow.live.sensors.sensor import Sensor
+from fallow.model.campaign import Terms
+from fallow.model.errors import InputError
+from fallow.model.file_server import Reading
+from fallow.model.sensor import DEFAULT_REFERENCES, SensorChoice, reference_of, split_sensor
+from fallow.model.settings import ClusterSettings
+
+_FIRST_READING_S = 4.0
+
+
+def choose_sensor(settings: ClusterSettings, protect: str | None, cycle_s: float) -> SensorChoice | None:
+    """The cluster's own, or else a probe of the folder that a campaign protects."""
+    text = settings.sensor if settings.sensor not in ("", "none") else protect and f"latency:{protect}"
+    if not text:
+        return None
+    kind, target = split_sensor(text)
+    is_own = text == settings.sensor
+    return SensorChoice(
+        kind=kind,
+        target=target,
+        reference=reference_of(text, settings.sensor_reference) if is_own else DEFAULT_REFERENCES[kind],
+        lag_s=settings.sensor_lag_s if is_own else None,
+        cluster_host=settings.ssh,
+        python=settings.python,
+        cycle_s=cycle_s,
+    )
+
+
+class ServerWatch:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._sensor: Sensor | None = None
+        self._trouble = ""
+
+    @property
+    def is_on(self) -> bool:
+        return self._sensor is not None or bool(self._trouble)
+
+    def choose(self, settings: ClusterSettings, users: Iterable[Terms]) -> None:
+        """`users` are the terms of the campaigns that run there, the latest last."""
+        protected = [terms.protect for terms in users]
+        folder = next(filter(None, reversed(protected)), None)
+        choice, self._trouble = None, ""
+        try:
+            choice = choose_sensor(settings, folder, self._cluster.manner.cycle_s) if protected else None
+        except InputError as error:
+            self._trouble = str(error)
+        if choice != (self._sensor and self._sensor.choice):
+            self.close()
+            self._sensor = choice and Sensor(choice)
+        self._cluster.watch_traffic(self.is_on)
+
+    def wait_for_first(self) -> None:
+        """For the background: a driver that runs a single cycle has only one chance of a reading."""
+        if (sensor := self._sensor) is not None:
+            sensor.wait_for_first(_FIRST_READING_S)
+
+    def reading(self, now_s: float) -> Reading | None:
+        if self._sensor is None:
+            return Reading(load=None, reference=None, trouble=self._trouble) if self._trouble else None
+        state, choice = self._cluster.state, self._sensor.choice
+        if state.probed_folder != choice.target and choice.kind == "latency":
+            state.probed_folder, state.baselines_ms = choice.target, {}
+        return self._sensor.reading(state.baselines_ms, int(now_s // 3600), is_in_use=self._cluster.moved_bytes > 0)
+
+    def close(self) -> None:
+        if self._sensor is not None:
+            self._sensor.close()
+            self._sensor = None

@@ -18,7 +18,8 @@ _PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 10, 0.03
 _HARMLESS_MS = 10.0
 _BASELINE_HOURS = 24
 _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
-# A number that has not moved for this long, while our tasks read and write, comes from something that has stopped.
+# A fraction that has not moved for this long, while our tasks read and write, comes from something that has stopped.
+# A whole number may be a count that really stands still.
 _FROZEN_S = 600.0
 
 
@@ -64,7 +65,7 @@ class Sensor:
             load = samples[-1][1]
             same_s = self._unmoved[1] + (now_s - last_read_s) * is_in_use if load == self._unmoved[0] else 0.0
             self._unmoved = load, same_s
-            if same_s > _FROZEN_S and choice.kind in ("command", "prometheus"):
+            if same_s > _FROZEN_S and not load.is_integer() and choice.kind in ("command", "prometheus"):
                 load, trouble = None, f"it has stood at {load:g} for {format_duration(same_s)} of reads and writes"
         if self._is_probe:
             for old in [it for it in baselines_ms if not hour - _BASELINE_HOURS < it <= hour]:

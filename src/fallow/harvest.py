@@ -1,6 +1,7 @@
 """What a harvest controller is written against. docs/controllers.md has an example."""
 
 from fallow.model.cluster import ClusterRules, Node, NormalJob
+from fallow.model.file_server import EndedTask, FileServerView, Reading, TaskIO, Traffic
 from fallow.model.harvest import (
     BundleRequest,
     BundleView,
@@ -18,6 +19,8 @@ __all__ = [
     "BundleView",
     "ClusterRules",
     "Demand",
+    "EndedTask",
+    "FileServerView",
     "HarvestDecision",
     "HarvestLimits",
     "HarvestObservation",
@@ -26,4 +29,7 @@ __all__ = [
     "NormalJob",
     "Opening",
     "Pace",
+    "Reading",
+    "TaskIO",
+    "Traffic",
 ]

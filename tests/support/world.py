@@ -123,7 +123,7 @@ class Runner:
             self.leave("cut")
             return
         while order := self.worklist.next_order(now_s, left_s):
-            self.worklist.start(order, now_s)
+            self.worklist.start(order)
             self.post({"k": "start", "serial": order.serial, "task": order.task})
             run_s, outcome = world.started(order, self)
             self.running[order.serial] = order, now_s + run_s, outcome
@@ -146,7 +146,7 @@ class Runner:
             bytes(self.world.files.data.get(f"{self.folder}/orders.{self.epoch}", b"")[self.offset :])
         )
         self.offset += used
-        self.worklist.receive(orders)
+        self.worklist.receive(orders, self.world.now_s)
 
     def end(self, serial, outcome):
         """A number in place of the outcome is an exit code."""

@@ -34,7 +34,7 @@ _REVISABLE = (
     "on",
     *("cluster", "fallback", "cores", "gpus", "memory", "max_memory", "time", "expect", "retries", "slots"),
     *("priority", "weight", "max_core_hours", "max_output", "driver", "env", "setup", "shell", "refresh_env"),
-    *("checkpoint", "checkpoint_time", "controller", "controller_parameters"),
+    *("checkpoint", "checkpoint_time", "protect", "controller", "controller_parameters"),
 )
 
 

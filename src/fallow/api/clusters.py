@@ -15,6 +15,7 @@ from fallow.model.campaign import LOCAL, cluster_name
 from fallow.model.cluster import ClusterUnavailable
 from fallow.model.errors import InputError
 from fallow.model.plugins import anchored
+from fallow.model.sensor import reference_of
 from fallow.model.settings import CLUSTER_KEYS, parse_setting
 from fallow.policies.harvest import make_harvest_policy
 from fallow.store import campaigns, journal
@@ -60,7 +61,7 @@ def _store(home: Home, name: str, settings: Mapping[str, object], *, discovers: 
     for key, value in settings.items():
         parsed = parse_setting(key, os.fspath(value) if isinstance(value, os.PathLike) else value, CLUSTER_KEYS)[1]
         # Durations are kept as they were written.
-        written[key] = str(value) if isinstance(parsed, float) else parsed
+        written[key] = str(value) if isinstance(parsed, float) and key != "sensor_reference" else parsed
     if written.get("folder"):
         written["folder"] = os.path.abspath(os.path.expanduser(os.path.expandvars(written["folder"])))
         if "\\" in written["folder"] or not written["folder"].isprintable():
@@ -72,6 +73,8 @@ def _store(home: Home, name: str, settings: Mapping[str, object], *, discovers: 
         make_harvest_policy(written["controller"])
     fields = dict(parse_setting(key, value, CLUSTER_KEYS) for key, value in written.items())
     scheduler = open_scheduler(stored.under_site(name, fields, read_site(site_file())))
+    if scheduler.settings.sensor not in ("", "none"):
+        reference_of(scheduler.settings.sensor, scheduler.settings.sensor_reference)
     if discovers:
         try:
             written |= scheduler.discover()

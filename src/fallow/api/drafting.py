@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fallow.api import per_cluster
+from fallow.api.protection import protected_terms
 from fallow.clusters.kinds import open_scheduler, scheduler_of_login_node
 from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
@@ -69,6 +70,7 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
     if given.keys() & {"controller", "controller_parameters"}:
         changes |= _controller_terms(given, before or Terms())
     terms = per_cluster.amend_terms(replace(before or Terms(), **changes), given.get("on", {}), before)
+    terms = protected_terms(home, terms, given.get("protect"), site)
     if 0 < terms.memory_bytes < _LEAST_MEMORY_BYTES:
         raise InputError(f"no program runs in {format_size(terms.memory_bytes)}", "check the unit", path="--memory")
     if 0 < terms.max_memory_bytes < terms.memory_bytes:

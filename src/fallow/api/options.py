@@ -75,6 +75,7 @@ class CampaignOptions:
     driver: str | None = None
     checkpoint: str | None = None  # a signal, such as "USR1"
     checkpoint_time: str | None = None
+    protect: PathLike | None = None
     controller: str | None = None
     controller_parameters: Mapping[str, object] | None = None
 
@@ -95,6 +96,8 @@ class CampaignOptions:
                 raise file.placed(InputError(f"{key}: {error.cause}", error.remedy), key) from None
             given[spellings[key]] = value
         given = from_folder(folder, given)
+        if given.get("protect") and not given["protect"].startswith("~"):
+            given["protect"] = os.path.join(folder, given["protect"])
         if "jdl" in given:
             given["jdl"] = os.path.join(folder, given["jdl"])
         if "controller" in given:
@@ -138,6 +141,7 @@ _CHECKS: dict[str, Parser] = {
     **dict.fromkeys(_NAMES, as_text),
     **SOURCE_CHECKS,
     "folder": as_path,
+    "protect": as_path,
     **dict.fromkeys(("output", "cluster"), as_texts),
     **dict.fromkeys(("refresh_env", "skip_existing"), as_switch),
     **dict.fromkeys(("memory", "max_memory", "max_output"), as_size_bytes),

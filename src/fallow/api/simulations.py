@@ -1,13 +1,13 @@
 """Run a scenario, and keep what it gives."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fallow.formats.power_sections import PowerSection
-from fallow.formats.run_folder import HarvestRows, check_run_folder, write_run_folder
+from fallow.formats.run_folder import HarvestRows, LoadRow, check_run_folder, write_run_folder
 from fallow.formats.scenario import Scenario, load_scenario
 from fallow.formats.scenario_sections import (
     CampaignSection,
@@ -25,6 +25,7 @@ from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.report.energy import energy_figures
 from fallow.report.metrics import summarise
 from fallow.sim.building import build_simulation
+from fallow.sim.file_server import FileServer
 from fallow.sim.harvest import Harvest
 from fallow.sim.scheduled import BrokenRuleError
 from fallow.sim.simulation import Progress, Simulation
@@ -41,6 +42,8 @@ class Outcome:
     harvest: HarvestRows | None = None
     # The nodes' states and power over time, if the scenario counts energy.
     power: PowerRecord | None = None
+    # Those of load.csv, if it has a file server.
+    loads: Iterable[LoadRow] | None = None
 
 
 def prepare(
@@ -66,7 +69,7 @@ def simulate(
     scenario's. `out` is a folder for the files, and `progress` is called with the jobs ended and their total.
     """
     scenario = load_scenario(source, settings)
-    simulation, harvest = _built(scenario, scheduler, controller)
+    simulation, harvest, server = _built(scenario, scheduler, controller)
     if out is not None:
         check_run_folder(Path(out), input_files(scenario))
     try:
@@ -76,30 +79,36 @@ def simulate(
         raise error.at(file) if file and scheduler is None else error from None
     schedule = simulation.schedule()
     power = _power(simulation)
-    result = _result(scenario, schedule, harvest, power)
-    rows = None if harvest is None else HarvestRows(harvest.attempts, harvest.control)
+    result = _result(scenario, schedule, harvest, server, power)
+    has_reads = any(campaign.read_bytes for campaign in scenario.sections(CampaignSection))
+    rows = None if harvest is None else HarvestRows(harvest.attempts, harvest.control, has_reads)
+    loads = None if server is None else server.series(*_served_span_s(result, schedule))
     if out is not None:
         resolved = scenario.resolved()
         if scheduler is not None:
             resolved["scheduler"]["policy"] = type(scheduler).__name__
         if controller is not None:
             resolved["harvest"]["controller"] = type(controller).__name__
-        write_run_folder(Path(out), schedule, resolved, result, rows)
-    return Outcome(result, schedule, rows, power)
+        write_run_folder(Path(out), schedule, resolved, result, rows, loads)
+    return Outcome(result, schedule, rows, power, loads)
 
 
 def blank_result(scenario: Scenario) -> dict[str, Any]:
     """The result before anything has run, for the names of its figures."""
-    simulation, harvest = _built(scenario)
-    return _result(scenario, simulation.schedule(), harvest, _power(simulation))
+    simulation, harvest, server = _built(scenario)
+    return _result(scenario, simulation.schedule(), harvest, server, _power(simulation))
 
 
 def _built(
     scenario: Scenario, scheduler: Scheduler | None = None, controller: HarvestPolicy | None = None
-) -> tuple[Simulation, Harvest | None]:
+) -> tuple[Simulation, Harvest | None, FileServer | None]:
     simulation = build_simulation(scenario, scheduler)
     harvests = scenario.has("harvest") or scenario.has("campaign") or controller is not None
-    return simulation, Harvest(simulation, scenario, controller) if harvests else None
+    server = FileServer(simulation, scenario) if scenario.has("file_server") else None
+    harvest = Harvest(simulation, scenario, controller, server) if harvests else None
+    for rival in range(1, len(server.thread_s)) if server else ():
+        Harvest(simulation, scenario, None, server, rival)
+    return simulation, harvest, server
 
 
 def _power(simulation: Simulation) -> PowerRecord | None:
@@ -107,13 +116,28 @@ def _power(simulation: Simulation) -> PowerRecord | None:
 
 
 def _result(
-    scenario: Scenario, schedule: Schedule, harvest: Harvest | None, power: PowerRecord | None
+    scenario: Scenario,
+    schedule: Schedule,
+    harvest: Harvest | None,
+    server: FileServer | None,
+    power: PowerRecord | None,
 ) -> dict[str, Any]:
     threshold_s = scenario.section(MetricsSection).slowdown_threshold_s
     result = summarise(schedule, threshold_s)
     if power is not None:
         result["energy"] = energy_figures(power, schedule.runs, threshold_s)
-    return result if harvest is None else result | {"harvest": harvest.result()}
+    if harvest is not None:
+        result["harvest"] = harvest.result()
+    if server is not None:
+        result["file_server"] = server.result(*_served_span_s(result, schedule))
+    return result
+
+
+def _served_span_s(result: Mapping[str, Any], schedule: Schedule) -> tuple[float, float]:
+    """The time over which the file server's load counts: that of the harvest, the window or the normal jobs."""
+    if "harvest" in result:
+        return result["harvest"]["from_s"], result["harvest"]["to_s"]
+    return 0.0, schedule.window_s or max((run.end_s for run in schedule.runs), default=0.0)
 
 
 def input_files(scenario: Scenario) -> list[Path]:

@@ -51,6 +51,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str, str]] = {
     "priority": (int, "N", _WHERE, "Among your campaigns, higher goes first. Default: 0."),
     "weight": (float, "X", _WHERE, "Its share among those of equal priority. Default: 1."),
     "max_core_hours": (float, "X", _WHERE, "Pause the campaign when it has used this much."),
+    "protect": (str, "PATH", _WHERE, "Go no faster than the file system of this folder can bear. '': stop doing so."),
     "controller": (str, "NAME", _WHERE, "The harvest policy: auto (default), fill, tap, ..., or file.py:Class."),
     "controller_parameters": (list[str], "KEY=VALUE", _WHERE, "A parameter of the controller, such as waste=0.3."),
     "driver": (str, "process|job|tick", _WHERE, "Run the driver here, as a job that renews itself, or from cron."),

@@ -10,6 +10,7 @@ from fallow.engine.ready import ReadyTasks
 from fallow.engine.requeue import Requeued
 from fallow.engine.state import CampaignState, Changes, Failure, Grant, Setback
 from fallow.model.campaign import Outcome, cluster_name
+from fallow.model.file_server import TaskIO
 from fallow.model.status import FailureGroup
 from fallow.model.units import format_duration, format_size
 from fallow.runner.worklist import EPILOGUE
@@ -40,6 +41,7 @@ class Ending(Struct, frozen=True):
     stderr_tail: str = ""
     checkpoint: str = ""  # where it saved its progress, if it did
     saved_s: float = 0.0  # how much of this attempt's `run_s` that holds
+    io: TaskIO | None = None
 
 
 def describe(outcome: str, exit_code: int | None, cause: str) -> str:

@@ -1,6 +1,7 @@
 """One cluster, as the engine knows it: its bundles, and what the scheduler last said about them."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from fallow.engine.bundle import Bundle
 from fallow.engine.state import Changes, ClusterState
 from fallow.model.cluster import ClusterView, Fate, JobState, Node, Submission, TaggedJob
+from fallow.model.file_server import EndedTask
 from fallow.model.harvest import HarvestLimits
 
 # A scheduler may leave a live job out of a listing. It counts as gone only after several, and with its runner silent.
@@ -17,6 +19,7 @@ SILENCE_BEFORE_CANCEL_S = 180.0
 _LONGEST_BACK_OFF_S = 900.0
 _MOST_IN_HAND, _MOST_IN_HAND_WHEN_AWAY = 2048, 50_000
 _AVOID_NODE_S = 1800.0
+_MOST_ENDED_TASKS = 100_000
 _LIVENESS = {JobState.ENDED: 0, JobState.WAITING: 1, JobState.ENDING: 2, JobState.SUSPENDED: 3, JobState.RUNNING: 4}
 
 
@@ -42,6 +45,9 @@ class Cluster:
         self.bundles: dict[str, Bundle] = {}
         self.strays: list[TaggedJob] = []  # ours by their tags, but given up
         self.file_error = ""  # why orders cannot be written, or receipts read
+        # Since the last decision, where a file server is watched. Not saved: the next tasks teach the same.
+        self.ended_tasks: deque[EndedTask] | None = None
+        self.moved_bytes = 0
         self._changes = changes
         self._key = f"cluster/{state.name}"
 
@@ -71,6 +77,14 @@ class Cluster:
         if self.manner.horizon_s:
             return sum(min(bundle.cores, bundle.state.request.cores) for bundle in self.bundles.values())
         return sum([bundle.cores for bundle in self.bundles.values()])
+
+    def watch_traffic(self, is_watched: bool) -> None:
+        if is_watched != (self.ended_tasks is not None):
+            self.ended_tasks = deque(maxlen=_MOST_ENDED_TASKS) if is_watched else None
+
+    def next_start_s(self, campaign_id: str) -> float:
+        """For a campaign whose starts are spaced."""
+        return self.state.last_start_s[campaign_id] + self.state.pace[campaign_id].least_gap_s
 
     def mean_task_age_s(self, now_s: float) -> float:
         grants = (grant for bundle in self.bundles.values() for grant in bundle.grants.values())

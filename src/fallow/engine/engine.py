@@ -30,9 +30,13 @@ from fallow.engine.state import (
     Saved,
     Setback,
 )
+from fallow.engine.traffic import server_view
 from fallow.model.campaign import Terms
+from fallow.model.file_server import Reading
 from fallow.model.harvest import Gantt, HarvestDecision, HarvestObservation, no_gantt
 from fallow.runner.worklist import EVERY
+
+_LONG_AGO_S = -1e18
 
 
 class Engine:
@@ -167,7 +171,9 @@ class Engine:
 
     # Once a cycle.
 
-    def observe(self, cluster: Cluster, now_s: float, gantt: Gantt = no_gantt) -> HarvestObservation:
+    def observe(
+        self, cluster: Cluster, now_s: float, gantt: Gantt = no_gantt, reading: Reading | None = None
+    ) -> HarvestObservation:
         state = cluster.state
         campaigns = [] if self.stop_message is not None else self.active()
         granter = Granter(self.clusters.values(), campaigns, self.most_running, now_s)
@@ -190,6 +196,7 @@ class Engine:
             tasks_preempted=state.tasks_preempted,
             gantt=gantt,
             mean_task_age_s=lambda: cluster.mean_task_age_s(now_s),
+            file_server=None if reading is None else server_view(reading, cluster, self.campaigns.values(), now_s),
         )
 
     def plan(
@@ -199,19 +206,19 @@ class Engine:
         state, limits = cluster.state, cluster.manner.limits
         state.decided_s, state.started, state.tasks_done, state.tasks_preempted = now_s, [], 0, 0
         state.pace = dict(decision.pace)
-        state.reason = decision.reason
+        if state.last_start_s or state.pace:
+            spaced = (name for name, pace in state.pace.items() if pace.least_gap_s > 0)
+            state.last_start_s = {name: state.last_start_s.get(name, _LONG_AGO_S) for name in spaced}
+        state.reason, state.pace_reason = decision.reason, decision.pace_reason
+        state.bundle_bytes_per_s, cluster.moved_bytes = decision.bundle_bytes_per_s, 0
+        if cluster.ended_tasks:
+            cluster.ended_tasks.clear()
         cluster.touch()
         for tag in decision.drain:
             if tag in cluster.bundles:
                 cluster.bundles[tag].drain()
         live = [bundle for bundle in cluster.bundles.values() if bundle.state.gone_s is None]
-        # Each bundle keeps its own gaps, so together they keep the cluster's.
         running = sum(bundle.state.is_running for bundle in live)
-        gaps_s = {name: pace.least_gap_s * max(running, 1) for name, pace in state.pace.items() if pace.least_gap_s}
-        for bundle in live:
-            if bundle.state.gaps_s != gaps_s:
-                bundle.state.gaps_s = gaps_s
-                bundle.touch()
         room = min(limits.max_waiting_jobs - (len(live) - running), limits.max_jobs - len(live)) - len(cluster.strays)
         if now_s < state.submit_after_s or self.stop_message is not None:
             return []
@@ -226,7 +233,6 @@ class Engine:
                         request=replace(request, count=1),
                         created_s=now_s,
                         heard_s=now_s,
-                        gaps_s=gaps_s,
                     )
                 )
                 bundle.touch()
@@ -260,6 +266,12 @@ class Engine:
         if self.stop_message is None:
             granter = Granter(self.clusters.values(), self.active(), self.most_running, now_s)
             granter.refill(self.clusters[bundle.state.cluster], bundle)
+
+    def paced_starts_s(self, cluster_name: str) -> list[float]:
+        """The next turn of each campaign there whose starts are spaced and that has a task ready."""
+        cluster = self.clusters[cluster_name]
+        campaigns = filter(None, map(self.campaigns.get, cluster.state.last_start_s))
+        return [cluster.next_start_s(it.id) for it in campaigns if it.ready.count and it.is_active]
 
     def _review(self, campaign: Campaign, now_s: float) -> None:
         state = campaign.state
@@ -306,6 +318,8 @@ class Engine:
                 bundle.touch()
             # Tasks that were recalled from another bundle may be on their way.
             patience_s = 0.0 if cluster.manner.is_driver_away else horizon_s
+            if max(self.paced_starts_s(cluster.name), default=now_s) > now_s and not cluster.manner.is_driver_away:
+                state.idle_since_s, patience_s = now_s, max(patience_s, 1.0)
             if not is_wanted or bundle.tasks_allowed == 0 or now_s - state.idle_since_s >= patience_s:
                 bundle.drain()
         elif not state.is_stalled and now_s - state.started_s > 3 * horizon_s > 0 and bundle.has_surplus:

@@ -32,7 +32,13 @@ class Granter:
         if not self._takes_work(cluster, bundle):
             return
         campaign, state = self._campaigns[0] if len(self._campaigns) == 1 else None, bundle.state
-        if campaign is None or state.limits or self._caps(campaign, cluster) or bundle.counts[EVERY] > bundle.running:
+        if (
+            campaign is None
+            or cluster.state.last_start_s
+            or state.limits
+            or self._caps(campaign, cluster)
+            or bundle.counts[EVERY] > bundle.running
+        ):
             self._fill(cluster, bundle, None)
         elif self._serves(bundle, campaign):
             # One campaign and no cap: there is nothing to weigh. A simulation comes here once for each task.
@@ -106,6 +112,10 @@ class Granter:
             caps = self._caps(campaign, cluster)
             limits = self._limits(bundle, caps, is_in_hand=quotas is not None) if caps else {}
             grant = None
+            is_spaced = campaign.id in cluster.state.last_start_s
+            turn_s = max(self._now_s, cluster.next_start_s(campaign.id)) if is_spaced else 0.0
+            if turn_s > self._now_s + cluster.manner.horizon_s:
+                limits = None
             if limits is not None and quotas is None:
                 # Among rivals, a wide task takes its turn and waits for cores; narrow ones would starve it.
                 grant = self._take(cluster, bundle, campaign, may_wait=has_rivals, most_core_s=None)
@@ -120,6 +130,9 @@ class Granter:
                     break
                 candidates.remove(campaign)
                 continue
+            if is_spaced:
+                grant.not_before_s = cluster.state.last_start_s[campaign.id] = turn_s
+                cluster.touch()
             held_before = [bundle.slots_held(key) for key, _, _ in caps]
             if limits or state.limits:
                 kept = {key: limit for key, limit in state.limits.items() if key not in (campaign.id, EVERY)}

@@ -10,6 +10,7 @@ from fallow.engine.cluster import Cluster
 from fallow.engine.state import BundleState, Changes, Failure, Grant
 from fallow.model.campaign import Outcome
 from fallow.model.cluster import Fate
+from fallow.model.file_server import EndedTask, TaskIO
 from fallow.runner.worklist import EPILOGUE
 
 _STILLBORN_BEFORE_PAUSE = 6
@@ -66,6 +67,9 @@ class Receipts:
             epilogues.note_use(campaign, place)
             campaign.touch()
 
+    def moved(self, bundle: Bundle, size_bytes: int) -> None:
+        self._clusters[bundle.state.cluster].moved_bytes += size_bytes
+
     def room_changed(self, bundle: Bundle, cores: int, why: str) -> None:
         bundle.state.room_cores, bundle.state.room_why, bundle.state.is_stalled = cores, why, False
 
@@ -95,6 +99,8 @@ class Receipts:
             cluster.state.failed_core_s += core_s
         else:
             cluster.state.useful_core_s += core_s - wasted_core_s
+        if cluster.ended_tasks is not None:
+            cluster.ended_tasks.append(EndedTask(campaign.id, now_s, ending.run_s, ending.io or TaskIO(), is_complete))
         if not is_complete and (ending.checkpoint or ending.saved_s):
             campaign.keep_checkpoint(grant, ending)
         if campaign.state.terms.by_cluster:

@@ -140,6 +140,7 @@ class Grant(Struct, array_like=True, omit_defaults=True):
     expected_s: float
     started_s: float | None = None
     printed: dict[str, Any] | None = None  # where its output so far lies
+    not_before_s: float = 0.0  # its turn, under a pace
     kept: Kept | None = None  # holds if it succeeds
 
 
@@ -182,7 +183,6 @@ class BundleState(Struct, tag="bundle", kw_only=True):
     orders_epoch: int = 0
     # What the runner is told. Recalls and stops reach every serial number up to the one given.
     limits: dict[str, int] = {}
-    gaps_s: dict[str, float] = {}
     recall: dict[str, int] = {}
     stop: dict[str, int] = {}
     kill: tuple[int, ...] = ()  # single serial numbers, whose tasks the user has given up
@@ -213,6 +213,11 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     failed_core_s: float = 0.0
     wasted_core_s: float = 0.0  # cut short
     pace: dict[str, Pace] = {}
+    last_start_s: dict[str, float] = {}  # the latest turn given out, for each campaign whose starts are spaced
+    bundle_bytes_per_s: float | None = None
+    pace_reason: str = ""
+    probed_folder: str = ""
+    baselines_ms: dict[int, float] = {}  # the latency probe's lowest reading, by the hour
     reason: str = ""
     policy_name: str = ""
     policy_memory: Any = None

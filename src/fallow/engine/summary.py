@@ -119,6 +119,8 @@ def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
         return "no node is large enough for a task"
     if state.submit_error:
         return f"submissions fail, and are tried again with growing pauses: {state.submit_error}"
+    if state.pace_reason:
+        return state.pace_reason
     if why := next((bundle.room_why for bundle in bundles if bundle.room_why), ""):
         return why
     if not campaign.ready.count and any(it.state.gone_s is not None and it.grants for it in cluster.bundles.values()):

@@ -22,7 +22,8 @@ UNUSABLE_FILE = "unusable.csv"
 OUTAGES_FILE = "outages.csv"
 TASKS_FILE = "tasks.csv"
 CONTROL_FILE = "control.csv"
-_FILES = (JOBS_FILE, SCENARIO_FILE, RESULT_FILE, UNUSABLE_FILE, OUTAGES_FILE, TASKS_FILE, CONTROL_FILE)
+LOAD_FILE = "load.csv"
+_FILES = (JOBS_FILE, SCENARIO_FILE, RESULT_FILE, UNUSABLE_FILE, OUTAGES_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE)
 
 JOB_COLUMNS = (
     "job_id,workload_name,profile,submission_time,requested_number_of_resources,requested_time,success,final_state,"
@@ -40,6 +41,15 @@ class AttemptRow(NamedTuple):
     start_s: float
     end_s: float
     outcome: str
+    write_start_s: float | None = None  # when its write got a thread
+    read_start_s: float | None = None
+    read_end_s: float | None = None
+
+
+class LoadRow(NamedTuple):
+    time_s: float
+    load: float
+    others_threads: float
 
 
 class ControlRow(NamedTuple):
@@ -52,6 +62,7 @@ class ControlRow(NamedTuple):
 class HarvestRows(NamedTuple):
     attempts: Iterable[AttemptRow]
     cycles: Iterable[tuple[float, ControlRow]]  # read twice
+    has_reads: bool = False
 
 
 def check_run_folder(folder: Path, inputs: list[Path]) -> None:
@@ -74,11 +85,12 @@ def write_run_folder(
     scenario: Mapping[str, Any],
     result: Mapping[str, Any],
     harvest: HarvestRows | None = None,
+    loads: Iterable[LoadRow] | None = None,
 ) -> None:
     """The result comes last, so that a folder which has one is whole."""
     import tomli_w
 
-    for name in (RESULT_FILE, TASKS_FILE, CONTROL_FILE):
+    for name in (RESULT_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE):
         (folder / name).unlink(missing_ok=True)
     with replacing(folder / SCENARIO_FILE) as file:
         # TOML cannot hold a path that is not valid text, and the report must still be able to read this.
@@ -98,6 +110,10 @@ def write_run_folder(
         )
     if harvest is not None:
         _write_harvest(folder, harvest)
+    if loads is not None:
+        with replacing(folder / LOAD_FILE) as file:
+            file.write(",".join(LoadRow._fields) + "\n")
+            file.writelines(f"{plain_number(time_s)},{load:.9g},{others:.9g}\n" for time_s, load, others in loads)
     with replacing(folder / RESULT_FILE) as file:
         file.write(json.dumps(result, indent=2) + "\n")
 
@@ -105,10 +121,13 @@ def write_run_folder(
 def _write_harvest(folder: Path, harvest: HarvestRows) -> None:
     name_cell = functools.cache(_cell)
     with replacing(folder / TASKS_FILE) as file:
-        file.write("campaign,task,cores,start_s,write_start_s,end_s,outcome\n")
+        file.write("campaign,task,cores,start_s,write_start_s,end_s,outcome")
+        file.write(",read_start_s,read_end_s\n" if harvest.has_reads else "\n")
         file.writelines(
-            f"{name_cell(campaign)},{task},{cores},{start_s:.6f},,{end_s:.6f},{outcome}\n"
-            for campaign, task, cores, start_s, end_s, outcome in harvest.attempts
+            f"{name_cell(it.campaign)},{it.task},{it.cores},{it.start_s:.6f},{_time_cell(it.write_start_s)},"
+            f"{it.end_s:.6f},{it.outcome}"
+            + (f",{_time_cell(it.read_start_s)},{_time_cell(it.read_end_s)}\n" if harvest.has_reads else "\n")
+            for it in harvest.attempts
         )
     own = ("time_s", "reference", "output", "input")
     signals = list(dict.fromkeys(name for _, row in harvest.cycles for name in row.signals))
@@ -148,6 +167,10 @@ def _starts_with(path: Path, text: str) -> bool:
 def _cell(text: str) -> str:
     text = str(spreadsheet_safe(text))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _time_cell(time_s: float | None) -> str:
+    return "" if time_s is None else f"{time_s:.6f}"
 
 
 def _job_line(run: Run) -> str:

@@ -110,12 +110,25 @@ class CampaignSection:
     longest_s: float | None = key("longest", read.positive_duration)
     cores: int = key("cores", read.whole(1, MAX_CORES), 1)
     checkpoint: bool = key("checkpoint", read.flag, False)
+    read_bytes: int | None = key("read", read.size)
     write_bytes: int | None = key("write", read.size)
     expect_s: float | None = key("expect", read.positive_duration)
     size_error: float | None = key("size_error", read.number(0, 10))
     slots: int | None = key("slots", read.whole(1, MAX_CORES))
     priority: int = key("priority", read.whole(-1000, 1000), 0)
     weight: float = key("weight", read.number(1e-6, 1e6), 1)
+
+
+@dataclass(frozen=True)
+class FileServerSection:
+    """The defaults are those of the NFS server on which CiGri's controllers were tested."""
+
+    reference: float = key("reference", read.number(1e-3, 1e6), 3)
+    threads: int = key("threads", read.whole(1, 1_000_000), 8)
+    thread_bytes_per_s: float = key("thread_rate", read.rate, "18.6MB/s")
+    background: tuple[tuple[float, float], ...] | None = key("background", read.steps_or_none)
+    job_bytes_per_s: float | None = key("job_rate", read.rate)
+    rivals_from_s: tuple[float, ...] | None = key("rivals", read.each(read.duration))
 
 
 # `[name]` and `[[name]]` sections.
@@ -126,6 +139,7 @@ TABLES: dict[str, type] = {
     "scheduler": SchedulerSection,
     "metrics": MetricsSection,
     "harvest": HarvestSection,
+    "file_server": FileServerSection,
     "power": PowerSection,
 }
 LISTS: dict[str, type] = {
@@ -134,6 +148,4 @@ LISTS: dict[str, type] = {
     "campaign": CampaignSection,
     "node_power": NodePowerSection,
 }
-NOT_SIMULATED = {
-    "file_server": "a file server",
-}
+NOT_SIMULATED = {}

@@ -8,7 +8,7 @@ from typing import Any
 from fallow.model.distributions import Distribution, parse_distribution
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.jobs import MAX_TIME_S
-from fallow.model.units import parse_duration_s, parse_size_bytes
+from fallow.model.units import parse_duration_s, parse_rate_bytes_per_s, parse_size_bytes
 
 Reader = Callable[[Any], Any]
 
@@ -82,6 +82,10 @@ def steps(value: Any, read_level: Reader | None = None) -> tuple[tuple[float, fl
     return read
 
 
+def steps_or_none(value: Any) -> tuple[tuple[float, float], ...]:
+    return () if value == [] else steps(value)
+
+
 def one_of(what: str, names: Collection[str]) -> Reader:
     def read(value: Any) -> str:
         if text(value) not in names:
@@ -127,6 +131,12 @@ def size(value: Any) -> int:
 
 def positive_size(value: Any) -> int:
     return max(1, size(value))
+
+
+def rate(value: Any) -> float:
+    if (bytes_per_s := parse_rate_bytes_per_s(str(value))) <= 0:
+        raise InputError("the rate must be above zero", 'write it like "125MB/s"')
+    return bytes_per_s
 
 
 def names(value: Any) -> tuple[str, ...]:

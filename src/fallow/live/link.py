@@ -15,6 +15,7 @@ from fallow.live.controller import Controller
 from fallow.live.ledger import Ledger
 from fallow.live.manner import manner_of, runner_settings
 from fallow.live.post import Post
+from fallow.live.sensors.watch import ServerWatch
 from fallow.model.campaign import cluster_name, host_of
 from fallow.model.cluster import ClusterView, JobState, NormalJob, TaggedJob
 from fallow.model.cycle import Cycle
@@ -53,6 +54,7 @@ class Link:
         self._host = host_of(place)
         self._scheduler: Scheduler | None = None
         self._controller = Controller(ledger.engine, self.cluster)
+        self.server = ServerWatch(self.cluster)
         self._ledger = ledger
         self._site = Site()
         self._call: tuple[Future[Any], Callable[[Any, float], None]] | None = None
@@ -99,9 +101,10 @@ class Link:
                 return
         self._controller.choose(self._scheduler.settings.controller)
         self._scheduler.reads_gantt = self._controller.reads_gantt and self.is_wanted
-        users = (it.state.terms for it in self._engine.active() if self.cluster.name in it.state.terms.all_clusters)
+        users = [it.state.terms for it in self._engine.active() if self.cluster.name in it.state.terms.all_clusters]
         self._scheduler.saving_s = max((it.checkpoint_time_s for it in users if it.checkpoint_signal), default=0.0)
         self.cluster.manner = manner_of(self._home, self._scheduler, site, away_s)
+        self.server.choose(self._scheduler.settings, users if self.is_wanted and not self.is_elsewhere else [])
 
     def collect(self, now_s: float, *, is_rung: bool) -> None:
         """Take in receipts and the scheduler's answer."""
@@ -154,7 +157,8 @@ class Link:
                 job if job.start_s is None else replace(job, start_s=job.start_s + now_s) for job in view.normal_jobs
             ]
 
-        seen = self._engine.observe(self.cluster, now_s, gantt)
+        reading = self.server.reading(now_s)
+        seen = self._engine.observe(self.cluster, now_s, gantt, reading)
         if self.is_elsewhere:
             decision = HarvestDecision(reason=f"it runs only on {self._host}, and the driver is on {host_name()}")
         else:
@@ -185,6 +189,9 @@ class Link:
             output=decision.output,
             input=decision.input,
             signals=dict(decision.signals),
+            load=reading.load if reading else None,
+            load_reference=reading.reference if reading else None,
+            load_unit=reading.unit.strip() if reading else "",
         )
         if users:
             self._ledger.remember(cycle)
@@ -213,7 +220,12 @@ class Link:
             self._spend_poll(now_s)
             known = [KnownJob(tag, it.state.job_id) for tag, it in self.cluster.bundles.items()]
             view = self._view_from_afar(now_s) if self.is_elsewhere else None
-            self._call = self._around.in_background(lambda: view or scheduler.poll(known)), self._polled
+
+            def poll() -> ClusterView:
+                self.server.wait_for_first()
+                return view or scheduler.poll(known)
+
+            self._call = self._around.in_background(poll), self._polled
 
     def _view_from_afar(self, now_s: float) -> ClusterView:
         jobs = [

@@ -18,6 +18,7 @@ from fallow.live import flows
 from fallow.live.ledger import CampaignFiles, Ledger
 from fallow.model.campaign import Outcome, cluster_name
 from fallow.model.errors import InputError
+from fallow.model.file_server import TaskIO
 from fallow.runner import records
 from fallow.runner.mailbox import bundle_folder, output_folder
 from fallow.runner.records import Record
@@ -126,6 +127,9 @@ class Post:
                 receipt.get("stderr_tail", ""),
                 receipt.get("checkpoint", ""),
                 receipt.get("saved_s", 0.0),
+                io=TaskIO(receipt["read_bytes"], receipt["written_bytes"], receipt.get("wait_s", 0.0))
+                if "read_bytes" in receipt
+                else None,
             )
             if (grant := receipts.ended(bundle, receipt.pop("serial"), ending, now_s)) is not None:
                 receipt.pop("at_s", None)
@@ -141,6 +145,8 @@ class Post:
         elif kind == "shared":
             if isinstance(flow := self._engine.campaigns.get(receipt["campaign"]), FlowCampaign):
                 flow.shared(receipt["task"], receipt["position"])
+        elif kind == "moved":
+            receipts.moved(bundle, receipt["bytes"])
         elif kind == "room":
             receipts.room_changed(bundle, receipt["cores"], receipt["why"])
         elif kind == "hello":
@@ -207,7 +213,9 @@ class Post:
         state = bundle.state
         if not sent.length and not sent.pending:
             yield records.header("orders", bell=self._driver_bell)
-        steer = {key: dict(getattr(state, key)) for key in ("limits", "gaps_s", "recall", "stop")}
+        steer: Record = {key: dict(getattr(state, key)) for key in ("limits", "recall", "stop")}
+        if self._cluster.ended_tasks is not None:
+            steer["bytes_per_s"] = self._cluster.state.bundle_bytes_per_s
         # Before the grants, so that none of them starts under older limits.
         if (record := {"k": "steer", **steer, "kill": state.kill, "drain": state.is_draining}) != sent.steer:
             sent.steer = record
@@ -216,6 +224,9 @@ class Post:
             return
         new = list(itertools.takewhile(lambda item: item[0] > sent.serial, reversed(bundle.grants.items())))
         sent.serial = state.last_serial
+        now_s = self._ledger.driver.clock_s
+        if delays_s := [(serial, round(it.not_before_s - now_s, 4)) for serial, it in new if it.not_before_s > now_s]:
+            yield {"k": "turns", "delays_s": delays_s}
         unstarted = (item for item in reversed(new) if item[1].started_s is None)
         for campaign_id, grants in itertools.groupby(unstarted, key=lambda item: item[1].campaign):
             yield from self._orders(bundle, sent, campaign_id, list(grants))

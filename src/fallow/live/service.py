@@ -129,6 +129,7 @@ def drive(home: Home, lease: Lease, until: Callable[[Driver], bool], *, is_tick:
     """Run a driver until it has nothing to do or `until` says so, and let go. Returns whether work is left over."""
     around, courier = RealSurroundings(home), Courier(home, own_command(home, "notify", "deliver"))
     with driver_log(home):
+        driver = None
         try:
             driver = Driver(home, lease, around, site_file(), is_tick=is_tick)
             is_rung = True
@@ -149,6 +150,8 @@ def drive(home: Home, lease: Lease, until: Callable[[Driver], bool], *, is_tick:
             log.exception("the driver failed")
             raise
         finally:
+            for link in driver.links.values() if driver else ():
+                link.server.close()
             lease.release()
             around.close()
     courier.finish()

@@ -68,6 +68,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     max_output_bytes: int = DEFAULT_MAX_OUTPUT_BYTES
     checkpoint_signal: int | None = None  # sent on notice of preemption; None: tasks cannot save their progress
     checkpoint_time_s: float = 10.0  # how long a task may take to save
+    protect: str | None = None  # a folder on the file server, to probe
     controller: str | None = None  # None: the cluster's
     controller_parameters: dict[str, Any] = {}
     by_cluster: dict[str, ClusterTerms] = {}

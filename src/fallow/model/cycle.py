@@ -30,6 +30,10 @@ class Cycle(Struct, frozen=True, tag="cycle", kw_only=True):
     output: float | None = None
     input: float | None = None
     signals: dict[str, float] = {}
+    # The file server's, where a sensor watches one. The load is None while the sensor fails.
+    load: float | None = None
+    load_reference: float | None = None
+    load_unit: str = ""
 
 
 def runs_alike(cycles: Iterable[Cycle]) -> list[list[Cycle]]:

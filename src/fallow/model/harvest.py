@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from fallow.model.cluster import ClusterRules, Node, NormalJob
+from fallow.model.file_server import FileServerView
 
 # Fetches the normal jobs, running and waiting. None where the site hides them.
 Gantt = Callable[[], Sequence[NormalJob] | None]
@@ -81,6 +82,7 @@ class HarvestObservation(Struct, frozen=True, kw_only=True):
     tasks_preempted: int = 0
     gantt: Gantt = no_gantt  # worked out when called; live, only for a policy class with `reads_gantt = True`
     mean_task_age_s: Callable[[], float] = float  # of our running tasks: the work that a kill would lose
+    file_server: FileServerView | None = None  # None where no sensor watches one
 
     @property
     def cores_total(self) -> int:
@@ -124,7 +126,10 @@ class HarvestDecision(Struct, frozen=True, kw_only=True):
     submit: Sequence[BundleRequest] = ()
     drain: Sequence[str] = ()  # tags: a waiting bundle is withdrawn, a running one starts nothing more
     pace: Mapping[str, Pace] = {}  # by campaign; holds until the next decision
+    # What the tasks of one bundle may read and write together. Its runner suspends those that run ahead of that.
+    bundle_bytes_per_s: float | None = None
     reason: str = ""
+    pace_reason: str = ""  # for `status`, if it is the pace that tasks wait for
     # It is good for this long, unless a bundle or a normal job comes or goes. The simulator skips those cycles.
     holds_for_s: float = 0.0
     # In control terms, for control.csv and `fallow explain`: what is wanted, what was measured, and what was done.

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.sensor import split_sensor
 from fallow.model.units import parse_duration_s, parse_size_bytes
 
 DRIVER_MODES = ("process", "job", "tick")
@@ -45,6 +46,11 @@ def as_host(value: object) -> str:
         raise InputError(
             f"{value!r} is not a host for ssh", "write HOST or USER@HOST, and put options in ~/.ssh/config"
         )
+    return str(value)
+
+
+def as_sensor(value: object) -> str:
+    split_sensor(as_text(value))
     return str(value)
 
 
@@ -129,6 +135,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     max_waiting_jobs: int = 32
     wake_nodes: bool = False
     controller: str = ""
+    sensor: str = ""
+    sensor_reference: float | None = None
+    sensor_lag_s: float | None = None
     driver: str = "process"
     driver_partition: str = ""
     driver_options: tuple[str, ...] = ()
@@ -154,6 +163,9 @@ CLUSTER_KEYS: dict[str, tuple[str, Parser]] = {
     **{key: (key, as_switch) for key in ("wake_nodes", "allow_non_preemptible", "srun", "polite")},
     **{key: (key, whole_number(1, 100_000)) for key in ("max_jobs", "max_waiting_jobs", "cores")},
     **{key: (f"{key}_s", as_period_s) for key in ("cycle", "bundle_time", "max_time", "driver_time")},
+    "sensor": ("sensor", as_sensor),
+    "sensor_reference": ("sensor_reference", as_positive),
+    "sensor_lag": ("sensor_lag_s", as_duration_s),
     "settle": ("settle_s", as_duration_s),
     "gpus": ("gpus", whole_number(0, 1000)),
     **{key: (key, as_words) for key in ("options", "driver_options")},

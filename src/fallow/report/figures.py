@@ -46,6 +46,13 @@ def headline_figures(result: Mapping[str, Any]) -> dict[str, str]:
         if not result["jobs"]:
             figures = {"Platform": figures["Platform"]}
         figures |= _harvest_figures(result["harvest"], bool(result["jobs"]))
+    if server := result.get("file_server"):
+        figures["File server's load"] = f"mean {server['mean_load']:.2f}, highest {server['max_load']:.2f}"
+        figures["Above the reference"] = (
+            f"{server['share_above_reference']:.1%} of the time (reference {server['reference']:g})"
+        )
+        if "user_shares" in server:
+            figures["Users' shares"] = ", ".join(f"{share:.0%}" for share in server["user_shares"])
     return figures
 
 

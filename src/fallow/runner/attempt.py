@@ -101,6 +101,9 @@ class Attempt(Child):
         self.kernel_kills_before = 0
         self.had_neighbours = self.catches_sigterm = False
         self.suspended_at_s: Optional[float] = None
+        self.read_bytes = self.written_bytes = 0
+        self.wait_s = 0.0  # blocked on files
+        self.is_throttled = False
         self.suspended_s = 0.0
         self.ended_s = now_s
         self.reported_bytes = 0
@@ -221,8 +224,10 @@ class Attempt(Child):
             receipt.update(
                 cpu_s=int((self.usage.ru_utime + self.usage.ru_stime) * 1e4) / 1e4, peak_bytes=self.peak_bytes
             )
-            if self.usage.ru_inblock or self.usage.ru_oublock:
-                receipt.update(read_bytes=self.usage.ru_inblock * 512, written_bytes=self.usage.ru_oublock * 512)
+            if self.read_bytes or self.written_bytes:
+                receipt.update(
+                    read_bytes=self.read_bytes, written_bytes=self.written_bytes, wait_s=round(self.wait_s, 3)
+                )
         if outcome in ("done", "skipped"):
             if self.order.campaign["redirects_stdout"]:
                 receipt["stdout"] = {"file": os.path.join(self.order.campaign["folder"], self.order.files[0])}

@@ -20,6 +20,7 @@ class Process(NamedTuple):
     cpu_s: float  # with the children that it has waited for
     resident_bytes: int
     catches_sigterm: bool
+    is_blocked: bool  # in the kernel, as a rule on a file
 
 
 def spawn(arguments: List[str], environment: Dict[bytes, bytes], stdout: int, stderr: int) -> int:
@@ -84,7 +85,9 @@ def describe(pid: int) -> Optional[Process]:
         return None
     cpu_s = sum(map(int, fields[11:15])) / TICKS_PER_S
     catches_sigterm = bool(int(fields[31]) & 1 << signal.SIGTERM - 1)
-    return Process(pid, int(fields[1]), int(fields[2]), cpu_s, int(fields[21]) * _PAGE_BYTES, catches_sigterm)
+    return Process(
+        pid, int(fields[1]), int(fields[2]), cpu_s, int(fields[21]) * _PAGE_BYTES, catches_sigterm, fields[0] == "D"
+    )
 
 
 def _numbers_in(folder: str) -> List[int]:

@@ -7,7 +7,20 @@ from .attempt import Attempt
 from .processes import Process, read_text
 
 # The kernel counts these as storage only in part, or not at all.
-_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "pvfs", "wekafs", "9p", "afs")
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "cifs",
+    "smb",
+    "panfs",
+    "pvfs",
+    "wekafs",
+    "9p",
+    "afs",
+)
 _NETWORK_FUSE = ("fuse.sshfs", "fuse.glusterfs", "fuse.ceph", "fuse.daos", "fuse.s3fs", "fuse.rclone", "fuse.juicefs")
 # What may be moved at once after a pause, as a time at the full rate.
 _BURST_S = 0.1
@@ -55,7 +68,10 @@ class Meter:
         calls = [0, 0]
         if self._own is not None:
             before, after = (parse_counts(it.decode()) for it in (self._before, os.pread(self._own, 512, 0)))
-            calls = [after.read_chars - before.read_chars - len(self._before), after.written_chars - before.written_chars]
+            calls = [
+                after.read_chars - before.read_chars - len(self._before),
+                after.written_chars - before.written_chars,
+            ]
         self._note(attempt, Counts(calls[0], calls[1], attempt.usage.ru_inblock * 512, attempt.usage.ru_oublock * 512))
 
     def look(self, attempt: Attempt, tree: List[Process], since_s: float) -> int:
@@ -68,7 +84,9 @@ class Meter:
     def _note(self, attempt: Attempt, counts: Counts) -> int:
         before = attempt.read_bytes + attempt.written_bytes
         attempt.read_bytes = max(attempt.read_bytes, counts.read_bytes, counts.read_chars * self._counts_calls)
-        attempt.written_bytes = max(attempt.written_bytes, counts.written_bytes, counts.written_chars * self._counts_calls)
+        attempt.written_bytes = max(
+            attempt.written_bytes, counts.written_bytes, counts.written_chars * self._counts_calls
+        )
         moved_bytes = attempt.read_bytes + attempt.written_bytes - before
         self._unreported_bytes += moved_bytes
         self._debt_bytes += moved_bytes

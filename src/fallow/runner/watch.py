@@ -12,6 +12,7 @@ from .courtesy import Courtesy, Room, give_way_at_once
 from .environment import ATTEMPT_VARIABLE
 from .machine import Machine
 from .processes import Process
+from .traffic import Meter
 
 GRACE_S = 2.0  # between TERM and KILL, unless someone is waiting for the node
 MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -24,9 +25,13 @@ class Watch:
         self._machine = Machine()
         self._courtesy = Courtesy(cores, self._machine) if is_polite else None
         self._evicted_s = float("-inf")
+        self._looked_s = 0.0
+        self.meter = Meter()
         self.kernel_kills = self._machine.out_of_memory_kills()
 
-    def look(self, attempts: List[Attempt], now_s: float) -> Optional[Room]:
+    def look(
+        self, attempts: List[Attempt], now_s: float, is_metered: bool, most_bytes_per_s: Optional[float]
+    ) -> Optional[Room]:
         """Enforce the limits of `attempts`, oldest first. On a workstation, also say how much room there is."""
         everyone = processes.descendants()
         trees = self._sort_into_trees(attempts, everyone)
@@ -39,7 +44,16 @@ class Watch:
             limit_s = attempt.order.campaign["time_s"]
             if limit_s and attempt.run_s(now_s) > limit_s:
                 attempt.stop("timeout", now_s, GRACE_S)
+        moved_bytes = {
+            it: self.meter.look(it, trees[it.order.serial], now_s - max(self._looked_s, it.started_s))
+            if is_metered
+            else 0
+            for it in attempts
+        }
+        self.meter.throttle(moved_bytes, most_bytes_per_s, now_s)
+        self._looked_s = now_s
         if self._courtesy is None:
+            self._give_way(attempts, Room(sys.maxsize, ""), now_s)
             return None
         give_way_at_once(process.pid for process in everyone)
         own_cpu_s = sum(os.times()[:4]) + sum(process.cpu_s for process in everyone)
@@ -79,14 +93,15 @@ class Watch:
         attempt.peak_bytes = max(attempt.peak_bytes, used_bytes)
 
     def _give_way(self, attempts: List[Attempt], room: Room, now_s: float) -> None:
-        """Suspend the youngest attempts that do not fit; the oldest always runs."""
+        """Suspend the attempts that are throttled, and the youngest that do not fit; the oldest always fits."""
         if room.must_evict and len(attempts) > 1 and now_s - self._evicted_s > 1:
             self._evicted_s = now_s
             attempts[-1].stop("evicted", now_s, 0)
         cores = 0
         for attempt in attempts:
             cores += attempt.order.campaign["cores"]
-            if room.cores and cores > room.cores and attempt is not attempts[0] and not attempt.verdict:
+            is_surplus = room.cores and cores > room.cores and attempt is not attempts[0]
+            if (is_surplus or attempt.is_throttled) and not attempt.verdict:
                 attempt.suspend(now_s)
             elif room.cores or attempt is attempts[0]:
                 attempt.resume(now_s)

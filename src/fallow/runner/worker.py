@@ -26,6 +26,7 @@ STILL_LEAVING_SIGNAL = signal.SIGURG
 BEAT_S = 15.0
 _LOOK_S, _CLOSE_LOOK_S = 0.2, 0.04  # closer at first, when programs take most of their memory
 _SYNC_S = 1.0
+_MOVED_IN_BATCH_S = 5.0
 _SITE_S = 2.0
 _LEAVING_GRACE_S = 0.3  # a normal job is waiting for these cores
 # A scheduler may signal tasks before their runner. Wait this long before calling such an end a failure.
@@ -61,7 +62,7 @@ class Worker:
         self._doubted: List[Tuple[float, Attempt, str]] = []  # until when, and the outcome if no signal comes
         self._outbox: List[Record] = []
         self._room: Tuple[int, str] = (launch["cores"], "")
-        self._due_s = dict.fromkeys(("orders", "look", "sync", "site", "beat"), self._now_s)
+        self._due_s = dict.fromkeys(("orders", "look", "sync", "site", "beat", "moved"), self._now_s)
         self._poll = select.poll()
         for descriptor in (self._wake_pipe, keeper_pipe, self._bell.fileno()):
             self._poll.register(descriptor, select.POLLIN)
@@ -101,7 +102,7 @@ class Worker:
                     processes.send([self._keeper], STILL_LEAVING_SIGNAL)
             else:
                 self._start_what_may_start()
-            if self._children or self._doubted:
+            if self._children or self._doubted or self._worklist.next_gap_s(self._now_s):
                 self._busy_s = self._now_s
             elif self._leaving or self._worklist.is_draining or self._now_s - self._busy_s > self._launch["linger_s"]:
                 break
@@ -110,6 +111,7 @@ class Worker:
             self._reap()
         processes.kill_descendants()
         self._share_node_files()
+        self._report_moved()
         self._outbox.append({"k": "bye", "why": self._leaving or "finished"})
         self._post()
         self._mailbox.sync_receipts()
@@ -140,16 +142,23 @@ class Worker:
         if self._is_due("site", _SITE_S) and is_stopped(self._launch["site_file"]):
             self._leave("stopped")
         if self._is_due("orders", self._launch["poll_s"]):
-            self._worklist.receive(self._mailbox.read_orders())
+            self._worklist.receive(self._mailbox.read_orders(), self._now_s)
             for child in self._children.values():
                 if self._worklist.must_stop(child.order) or (self._worklist.is_draining and isinstance(child, SetUp)):
                     child.stop("stopped", self._now_s, GRACE_S)
         if self._is_due("look", _LOOK_S):
             self._look()
+        if self._is_due("moved", _MOVED_IN_BATCH_S if self._launch["batch"] else _LOOK_S):
+            self._report_moved()
         if self._is_due("beat", BEAT_S):
             self._outbox.append({"k": "beat"})
         if self._is_due("sync", _SYNC_S):
             self._mailbox.sync_receipts()
+
+    def _report_moved(self) -> None:
+        moved_bytes = self._watch.meter.take_moved_bytes()
+        if moved_bytes and self._worklist.is_metered:
+            self._outbox.append({"k": "moved", "bytes": moved_bytes})
 
     def _attempts(self) -> List[Attempt]:
         return [child for child in self._children.values() if isinstance(child, Attempt)]
@@ -160,7 +169,10 @@ class Worker:
         saving_s = max([0.0, *(it.order.campaign["checkpoint_time_s"] for it in attempts if it.checkpoint)])
         if left_s is not None and left_s < END_MARGIN_S + min(saving_s, self._launch["time_s"] / 2):
             self._leave("cut")
-        room = self._watch.look(attempts, self._now_s)
+        most_bytes_per_s = self._worklist.most_bytes_per_s
+        room = self._watch.look(attempts, self._now_s, self._worklist.is_metered, most_bytes_per_s)
+        if attempts and most_bytes_per_s is not None and not self._launch["batch"]:
+            self._due_s["look"] = self._now_s + _CLOSE_LOOK_S
         if any(it.order.memory_bytes and self._now_s - it.started_s < 1 for it in attempts):
             self._due_s["look"] = self._now_s + _CLOSE_LOOK_S
         if room is not None and room[:2] != self._room:
@@ -214,7 +226,7 @@ class Worker:
 
     def _start(self, order: Order, set_up: SetUp) -> None:
         self._busy_s = self._now_s = time.monotonic()
-        self._worklist.start(order, self._now_s)
+        self._worklist.start(order)
         attempt = Attempt(
             self._node_files.placed(order) if "task" in order.campaign else order, self._mailbox, self._now_s
         )
@@ -299,6 +311,7 @@ class Worker:
 
     def _reap(self) -> None:
         while True:
+            self._watch.meter.before_reaping()
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
@@ -312,6 +325,7 @@ class Worker:
             if isinstance(child, Attempt):
                 child.signal(signal.SIGKILL)
                 child.usage, child.ended_s = usage, self._now_s
+                self._watch.meter.reaped(child)
                 child.peak_bytes = max(child.peak_bytes, usage.ru_maxrss * MAXRSS_UNIT_BYTES - child.mapped_bytes)
             for pipe in child.pipes:
                 self._poll.unregister(pipe)

@@ -37,20 +37,24 @@ class Worklist:
         self._gpus = gpus
         self._campaigns: Dict[str, Record] = {}
         self._queues: Dict[str, Deque[Order]] = {}
-        self._steer: Record = {"limits": {}, "gaps_s": {}, "recall": {}, "stop": {}}
+        self._steer: Record = {"limits": {}, "recall": {}, "stop": {}}
         self._last_serial = 0
-        self._last_start_s: Dict[str, float] = {}
+        self._turns_s: Dict[int, float] = {}  # by serial number, for orders that may not start at once
         self._released: List[int] = []
         self._running_count: Dict[str, int] = {}
         self._cores_used = self._memory_used_bytes = self._gpus_used = 0
 
-    def receive(self, records: List[Record]) -> None:
+    def receive(self, records: List[Record], now_s: float) -> None:
         for record in records:
             if record["k"] == "campaign":
                 self._campaigns[record["id"]] = record
             elif record["k"] == "steer":
                 self._steer = record
                 self.is_draining = self.is_draining or record["drain"]
+            elif record["k"] == "turns":
+                self._turns_s.update(
+                    (it, now_s + delay_s) for it, delay_s in record["delays_s"] if it > self._last_serial
+                )
             elif record["k"] == "run":
                 campaign = self._campaigns[record["campaign"]]
                 if "own" in record:
@@ -74,6 +78,8 @@ class Worklist:
     def take_released(self) -> List[int]:
         """The orders given back since the last call."""
         released, self._released = self._released, []
+        for serial in released:
+            self._turns_s.pop(serial, None)
         return released
 
     def must_stop(self, order: Order) -> bool:
@@ -91,12 +97,11 @@ class Worklist:
             return None
         if EVERY in limits and len(self.running) >= limits[EVERY]:
             return None
-        is_paced = bool(self._steer["gaps_s"])
         oldest = None
         for name, queue in self._queues.items():
             while queue and left_s is not None and queue[0].need_s > left_s - END_MARGIN_S:
                 self._released.append(queue.popleft().serial)
-            if not queue or name in self.not_ready or (is_paced and self._gap_left_s(name, now_s) > 0):
+            if not queue or name in self.not_ready or self._turns_s.get(queue[0].serial, now_s) > now_s:
                 continue
             if name in limits and self._running_count.get(name, 0) >= limits[name]:
                 continue
@@ -107,15 +112,25 @@ class Worklist:
 
     def next_gap_s(self, now_s: float) -> Optional[float]:
         """The time until a campaign that waits only for its pace may start again."""
-        if not self._steer["gaps_s"]:
+        if not self._turns_s:
             return None
-        gaps_s = [self._gap_left_s(name, now_s) for name in self._steer["gaps_s"] if self._queues.get(name)]
+        gaps_s = [self._turns_s.get(queue[0].serial, now_s) - now_s for queue in self._queues.values() if queue]
         return min((gap_s for gap_s in gaps_s if gap_s > 0), default=None)
 
-    def start(self, order: Order, now_s: float) -> None:
+    @property
+    def is_metered(self) -> bool:
+        """Whether a sensor watches the file server, so that the driver wants to hear of running tasks' I/O."""
+        return "bytes_per_s" in self._steer
+
+    @property
+    def most_bytes_per_s(self) -> Optional[float]:
+        """What the running tasks may read and write together."""
+        return self._steer.get("bytes_per_s")
+
+    def start(self, order: Order) -> None:
         name = order.campaign["id"]
         self._queues[name].popleft()
-        self._last_start_s[name] = now_s
+        self._turns_s.pop(order.serial, None)
         self.running[order.serial] = order
         self._count(order, 1)
 
@@ -136,7 +151,3 @@ class Worklist:
             and self._gpus_used + order.campaign["gpus"] <= self._gpus
             and (not self._memory_bytes or self._memory_used_bytes + order.memory_bytes <= self._memory_bytes)
         )
-
-    def _gap_left_s(self, name: str, now_s: float) -> float:
-        gap_s: float = self._steer["gaps_s"].get(name, 0)
-        return self._last_start_s[name] + gap_s - now_s if gap_s and name in self._last_start_s else 0.0

@@ -9,15 +9,18 @@ from fallow.engine.campaign import Ending
 from fallow.engine.engine import Engine
 from fallow.formats.scenario_sections import HarvestSection
 from fallow.model.campaign import Outcome
+from fallow.model.file_server import TaskIO
 from fallow.model.jobs import RunningJob
+from fallow.sim.file_server import FileServer
 from fallow.sim.generator import stream
 from fallow.sim.occupancy import Occupancy
+from fallow.sim.served_attempt import ServedAttempt
 from fallow.sim.simulation import Simulation
 from fallow.sim.tasks import CHECKPOINTED, DONE, KILLED, UNFINISHED, AttemptLog, Tasks
 
 
 class _Runner:
-    __slots__ = ("bundle", "free_cores", "gap_ends_s", "last_serial", "node", "running", "speed")
+    __slots__ = ("bundle", "free_cores", "last_serial", "node", "running", "served", "speed")
 
     def __init__(self, bundle: Bundle, node: str, speed: float) -> None:
         self.bundle = bundle
@@ -26,7 +29,7 @@ class _Runner:
         self.free_cores = bundle.state.request.cores
         self.last_serial = 0
         self.running: dict[int, tuple[Tasks, int, float]] = {}  # by serial: the campaign, the task and its start
-        self.gap_ends_s: dict[str, float] = {}
+        self.served: dict[int, ServedAttempt] = {}  # those of them that use the file server
 
 
 class Bundles:
@@ -40,7 +43,10 @@ class Bundles:
         section: HarvestSection,
         seed: int,
         on_campaign_end: Callable[[], None],
+        server: FileServer | None = None,
+        user: int = 0,
     ) -> None:
+        self._server, self._user = server, user
         self.occupancy: Occupancy[_Runner] = Occupancy(
             simulation, section.victims, stream(seed, "victims"), self._preempt
         )
@@ -57,10 +63,13 @@ class Bundles:
         self._runners: dict[Bundle, _Runner] = {}
         self._hungry: dict[_Runner, None] = {}  # those with cores to spare, in a fixed order
         self._next_launch_s = -inf
+        self._next_start_s = inf  # when a pace next lets a task start
         self._is_launch_due = False
 
     @property
     def is_working(self) -> bool:
+        if self._server is not None and self._server.is_stuck:
+            return False
         return any(runner.running for runner in self._runners.values())
 
     def submit(self, bundles: Sequence[Bundle], drained: Sequence[Bundle]) -> None:
@@ -86,10 +95,11 @@ class Bundles:
     def stop(self) -> None:
         now_s = self.end_s = self._simulation.now_s
         for runner in self._runners.values():
-            for tasks, task, start_s in runner.running.values():
+            for serial, (tasks, task, start_s) in runner.running.items():
+                _, transfers_s = self._end_io(runner, serial, tasks, start_s)
                 tasks.unfinished_core_s += tasks.cores * (now_s - start_s)
                 if start_s < now_s:
-                    self.attempts.add(tasks, task, start_s, now_s, UNFINISHED)
+                    self.attempts.add(tasks, task, start_s, now_s, UNFINISHED, transfers_s)
             runner.running.clear()
         for bundles in (self._runners, self._waiting, self._hungry):
             bundles.clear()
@@ -150,13 +160,15 @@ class Bundles:
         for serial, (tasks, task, start_s) in runner.running.items():
             run_s, is_saved = now_s - start_s, tasks.checkpoints and notice_s > 0
             saved_s = max(0.0, run_s - notice_s) if is_saved else 0.0
-            tasks.save(task, saved_s * runner.speed)
+            served = runner.served.get(serial)
+            tasks.save(task, (served.computed_s(start_s + saved_s) if served else saved_s) * runner.speed)
+            io, transfers_s = self._end_io(runner, serial, tasks, start_s)
             tasks.kills += 1
             tasks.useful_core_s += tasks.cores * saved_s
             tasks.wasted_core_s += tasks.cores * (run_s - saved_s)
-            self.attempts.add(tasks, task, start_s, now_s, CHECKPOINTED if is_saved else KILLED)
+            self.attempts.add(tasks, task, start_s, now_s, CHECKPOINTED if is_saved else KILLED, transfers_s)
             how = Outcome.CHECKPOINTED if is_saved and outcome is Outcome.PREEMPTED else outcome
-            self._engine.receipts.ended(runner.bundle, serial, Ending(how, run_s, saved_s=saved_s), now_s)
+            self._engine.receipts.ended(runner.bundle, serial, Ending(how, run_s, saved_s=saved_s, io=io), now_s)
         runner.running.clear()
         self._leave(runner)
 
@@ -186,6 +198,26 @@ class Bundles:
         for runner in list(self._hungry):
             self._feed(runner, self._simulation.now_s)
 
+    def _feed_when_due(self) -> None:
+        now_s = self._simulation.now_s
+        if now_s != self._next_start_s:
+            return
+        self._next_start_s = inf
+        for runner in list(self._hungry):
+            self._feed(runner, now_s)
+            if min(self._engine.paced_starts_s(runner.bundle.state.cluster), default=0.0) > now_s:
+                break
+        self._launch()
+
+    def _waits_for_pace(self, runner: _Runner, now_s: float) -> bool:
+        """Whether a start that the runner could take is still to come. It is fed again then."""
+        starts_s = self._engine.paced_starts_s(runner.bundle.state.cluster)
+        next_s = min((start_s for start_s in starts_s if start_s > now_s), default=inf)
+        if next_s < self._next_start_s:
+            self._next_start_s = next_s
+            self._simulation.at(next_s, self._feed_when_due)
+        return next_s < inf and runner.bundle.tasks_allowed != 0
+
     def _feed(self, runner: _Runner, now_s: float) -> None:
         """Start what the engine grants, oldest first, and leave if there is nothing to do."""
         if now_s >= self.end_s:
@@ -196,33 +228,39 @@ class Bundles:
         while runner.last_serial < state.last_serial and not state.is_draining:
             serial = runner.last_serial + 1
             grant = bundle.grants[serial]
-            if grant.cores > runner.free_cores or (state.gaps_s and self._waits_for_gap(runner, grant.campaign, now_s)):
+            if grant.cores > runner.free_cores:
                 break
             tasks = self._campaigns[grant.campaign]
             runner.last_serial = serial
             runner.free_cores -= grant.cores
             runner.running[serial] = tasks, grant.task, now_s
             engine.receipts.started(bundle, serial, now_s)
-            self._simulation.at(now_s + tasks.left_s(grant.task) / runner.speed, partial(self._finish, runner, serial))
-        if not runner.running and (state.is_draining or not bundle.grants):
+            compute_s, finish = tasks.left_s(grant.task) / runner.speed, partial(self._finish, runner, serial)
+            if self._server is not None and (tasks.read_bytes or tasks.write_bytes):
+                served = ServedAttempt(self._simulation, self._server, self._user, tasks, compute_s, finish)
+                runner.served[serial] = served
+            else:
+                self._simulation.at(now_s + compute_s, finish)
+        is_paced = bool(engine.clusters[state.cluster].state.last_start_s) and self._waits_for_pace(runner, now_s)
+        if not runner.running and (state.is_draining or not (bundle.grants or is_paced)):
             self._leave(runner)
         elif runner.free_cores:
             self._hungry[runner] = None
         elif self._hungry:
             self._hungry.pop(runner, None)
 
-    def _waits_for_gap(self, runner: _Runner, campaign: str, now_s: float) -> bool:
-        if now_s < runner.gap_ends_s.get(campaign, now_s):
-            return True
-        if gap_s := runner.bundle.state.gaps_s.get(campaign):
-            runner.gap_ends_s[campaign] = now_s + gap_s
-            self._simulation.at(now_s + gap_s, partial(self._end_gap, runner))
-        return False
-
-    def _end_gap(self, runner: _Runner) -> None:
-        if runner in self._hungry:
-            self._feed(runner, self._simulation.now_s)
-            self._launch()
+    def _end_io(
+        self, runner: _Runner, serial: int, tasks: Tasks, start_s: float
+    ) -> tuple[TaskIO | None, Sequence[float | None]]:
+        """Free the attempt's thread. Returns what its runner measured, and the times for tasks.csv."""
+        served, now_s = runner.served.pop(serial, None), self._simulation.now_s
+        if served is None:
+            return None, ()
+        served.stop(serves_next=now_s < self.end_s)
+        tasks.io_core_s += tasks.cores * max(0.0, now_s - start_s - served.computed_s(now_s))
+        io = served.measured()
+        self._engine.receipts.moved(runner.bundle, io.read_bytes + io.written_bytes)
+        return io, served.times_s()
 
     def _finish(self, runner: _Runner, serial: int) -> None:
         attempt = runner.running.pop(serial, None)
@@ -233,8 +271,9 @@ class Bundles:
         tasks.done += 1
         tasks.useful_core_s += tasks.cores * (now_s - start_s)
         runner.free_cores += tasks.cores
-        self.attempts.add(tasks, task, start_s, now_s, DONE)
-        self._engine.receipts.ended(runner.bundle, serial, Ending(Outcome.DONE, now_s - start_s), now_s)
+        io, transfers_s = self._end_io(runner, serial, tasks, start_s) if runner.served else (None, ())
+        self.attempts.add(tasks, task, start_s, now_s, DONE, transfers_s)
+        self._engine.receipts.ended(runner.bundle, serial, Ending(Outcome.DONE, now_s - start_s, io=io), now_s)
         self._feed(runner, now_s)
         if tasks.done == tasks.count:
             self.has_changed = True

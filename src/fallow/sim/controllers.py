@@ -22,6 +22,11 @@ class Controller:
         self.name = type(policy).__name__ if policy else section.controller
         self.policy = policy or _policy_of(scenario, notes)
         self._is_trusted = policy is None and self.name in BUILT_IN_CONTROLLERS
+        if getattr(self.policy, "needs_load", False) and not scenario.has("file_server"):
+            error = InputError(
+                f"the controller {self.name} acts on a file server's load", "add a [file_server] section"
+            )
+            raise scenario.placed(error, "harvest", "controller")
         self._steps = list(reversed(section.reference or ()))
         if self._steps and not hasattr(self.policy, "reference"):
             if not _was_meant_for_another(scenario, "reference"):

@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,17 @@ class Transfer:
         self.end_s: float | None = None
 
 
+@dataclass(frozen=True)
+class Series:
+    first_sample: int
+    loads: Sequence[float]
+    others_threads: Sequence[float]
+
+    def __iter__(self) -> Iterator[LoadRow]:
+        for number, sample in enumerate(zip(self.loads, self.others_threads, strict=True), self.first_sample):
+            yield LoadRow(number * LOAD_SAMPLE_S, *sample)
+
+
 class FileServer:
     """A sample counts the transfers that have started and not ended, once all events of its instant are over."""
 
@@ -47,7 +59,7 @@ class FileServer:
         self._load = 0.0
         # At each sample: the load, and the threads that others keep busy.
         self._loads, self._others = array("d"), array("d")
-        self.thread_s = [0.0] * (1 + len(section.rivals_from_s or ()))  # by user
+        self.thread_s = [0.0] * (1 + len(section.rivals_from_s or ()))  # by user, since the last of them came
         for time_s, threads in section.background or ():
             simulation.at(time_s, partial(self._set_background, threads))
         if section.job_bytes_per_s:
@@ -69,7 +81,8 @@ class FileServer:
             del self._waiting[transfer]
         else:
             del self.serving[transfer]
-            self.thread_s[transfer.user] += transfer.end_s - transfer.start_s
+            if transfer.start_s >= max(self.section.rivals_from_s or (0.0,)):
+                self.thread_s[transfer.user] += transfer.end_s - transfer.start_s
             if serves_next:
                 self._serve()
 
@@ -84,16 +97,15 @@ class FileServer:
         load = self._next_load() if is_due else self._load
         return Reading(load=load, reference=self.section.reference, lag_s=LOAD_LAG_S, counts_threads=True)
 
-    def rows(self, from_s: float, to_s: float) -> Iterator[LoadRow]:
-        """The samples after `from_s` and up to `to_s`, which is not in the future."""
-        last = min(int(to_s / LOAD_SAMPLE_S), _MOST_SAMPLES)
+    def series(self, from_s: float, to_s: float) -> "Series":
+        """The samples after `from_s`, up to `to_s` or the present."""
+        first, last = int(from_s / LOAD_SAMPLE_S), int(min(to_s, self._simulation.now_s) / LOAD_SAMPLE_S)
         self._sample_up_to(last)
-        for index in range(int(from_s / LOAD_SAMPLE_S), last):
-            yield LoadRow((index + 1) * LOAD_SAMPLE_S, self._loads[index], self._others[index])
+        return Series(first + 1, self._loads[first:last], self._others[first:last])
 
     def result(self, from_s: float, to_s: float) -> dict[str, Any]:
         """The result's `file_server` section."""
-        loads, reference = array("d", (row.load for row in self.rows(from_s, to_s))), self.section.reference
+        loads, reference = self.series(from_s, to_s).loads, self.section.reference
 
         def share_above(level: float) -> float:
             return sum(load > level for load in loads) / (len(loads) or 1)

@@ -20,6 +20,7 @@ from fallow.model.units import counted, format_duration
 from fallow.sim.bundles import Bundles
 from fallow.sim.control_log import ControlLog
 from fallow.sim.controllers import Controller
+from fallow.sim.file_server import FileServer
 from fallow.sim.simulation import Simulation
 from fallow.sim.tasks import Tasks, totals
 
@@ -32,23 +33,37 @@ _MOST_FRUITLESS_CYCLES = 10_000
 class Harvest:
     """It ends with the window. Without one, it ends once the normal jobs and the finite campaigns all have."""
 
-    def __init__(self, simulation: Simulation, scenario: Scenario, policy: HarvestPolicy | None = None) -> None:
+    def __init__(
+        self,
+        simulation: Simulation,
+        scenario: Scenario,
+        policy: HarvestPolicy | None = None,
+        server: FileServer | None = None,
+        user: int = 0,
+    ) -> None:
+        """A `user` above 0 is a rival on the file server: the same campaigns, on a copy of the cluster."""
+        self._server = server
         section = self._section = scenario.section(HarvestSection)
         self._simulation = simulation
-        self._controller = Controller(scenario, simulation.notes, policy)
-        self._campaigns = _campaigns_of(scenario, simulation)
+        self._controller = Controller(scenario, [] if user else simulation.notes, policy)
+        self._campaigns = _campaigns_of(scenario, simulation, scenario.seed + user)
         if (simulation.window_s or 0.0) / section.cycle_s > _MOST_CYCLES:
             error = InputError(f"the window holds more than {_MOST_CYCLES:,} cycles", "lengthen the cycle")
             raise scenario.placed(error, "harvest", "cycle")
         is_from_zero = simulation.window_s or scenario.section(WorkloadSection).from_s is not None
         self.start_s = 0.0 if is_from_zero else simulation.first_submit_s
+        if user and server is not None:
+            self.start_s = max(self.start_s, (server.section.rivals_from_s or ())[user - 1])
         self.is_over = False
         self.control = ControlLog()
         self._engine = Engine()
-        self._bundles = Bundles(simulation, self._engine, self._campaigns, section, scenario.seed, self._end_if_done)
+        self._bundles = Bundles(
+            simulation, self._engine, self._campaigns, section, scenario.seed + user, self._end_if_done, server, user
+        )
         self._bundles.end_s = simulation.window_s or inf
         self.attempts = self._bundles.attempts
         self._cluster = self._engine.cluster(_CLUSTER)
+        self._cluster.watch_traffic(server is not None)
         self._set_up_engine(scenario.sections(CampaignSection))
         self._tags = map("b{}".format, count(1))
         self._cycles = self._fruitless_cycles = 0
@@ -61,7 +76,8 @@ class Harvest:
         if simulation.window_s:
             # Set again when it comes, so as to follow the tasks that end at that very instant.
             simulation.at(simulation.window_s, lambda: simulation.at(simulation.now_s, self._end))
-        simulation.run_while(lambda: not self.is_over)
+        if not user:
+            simulation.run_while(lambda: not self.is_over)
 
     def _set_up_engine(self, sections: Sequence[CampaignSection]) -> None:
         section, cores = self._section, self._simulation.platform.cores
@@ -99,7 +115,8 @@ class Harvest:
             "controller": self._controller.name,
             "idle_core_s": idle_core_s,
             **figures,
-            "usage": (useful_core_s + wasted_core_s + figures["unfinished_core_s"]) / (all_core_s or inf),
+            "usage": (useful_core_s + wasted_core_s + figures["unfinished_core_s"] - figures["io_core_s"])
+            / (all_core_s or inf),
             "useful_share": useful_core_s / (idle_core_s or inf),
             "wasted_share": wasted_core_s / (idle_core_s or inf),
             "net_share": (useful_core_s - wasted_core_s) / (idle_core_s or inf),
@@ -143,7 +160,8 @@ class Harvest:
 
     def _decide(self, now_s: float) -> ControlRow:
         engine, cluster, bundles = self._engine, self._cluster, self._bundles
-        decision = self._controller.step(engine.observe(cluster, now_s, self._gantt))
+        reading = self._server.reading() if self._server else None
+        decision = self._controller.step(engine.observe(cluster, now_s, self._gantt, reading))
         bundles.has_changed, self._holds_until_s = False, now_s + decision.holds_for_s
         submitted = engine.plan(cluster, decision, self._tags.__next__, now_s)
         bundles.submit(submitted, [cluster.bundles[tag] for tag in decision.drain if tag in cluster.bundles])
@@ -189,7 +207,7 @@ def _finite(time_s: float) -> float | None:
     return time_s if time_s < inf else None
 
 
-def _campaigns_of(scenario: Scenario, simulation: Simulation) -> dict[str, Tasks]:
+def _campaigns_of(scenario: Scenario, simulation: Simulation, seed: int) -> dict[str, Tasks]:
     sections = scenario.sections(CampaignSection)
     if not sections:
         error = InputError(
@@ -200,16 +218,18 @@ def _campaigns_of(scenario: Scenario, simulation: Simulation) -> dict[str, Tasks
     widest = max(node.cores for node in simulation.platform.nodes)
     for number, section in enumerate(sections):
         name = section.name or f"campaign{number + 1}"
-        if fault := _fault_in(section, name in campaigns, widest):
+        if fault := _fault_in(section, name in campaigns, widest, scenario.has("file_server")):
             raise scenario.placed(InputError(*fault[1:]), "campaign", number, *filter(None, fault[:1]))
-        campaigns[name] = Tasks(section, name, scenario.seed)
+        campaigns[name] = Tasks(section, name, seed)
     if not simulation.window_s and not simulation.jobs_left and all(it.is_endless for it in campaigns.values()):
         error = InputError("this would never end", 'give a number of tasks, or a window: [workload] length = "1d"')
         raise scenario.placed(error, "campaign", 0, "tasks")
     return campaigns
 
 
-def _fault_in(section: CampaignSection, is_name_taken: bool, widest: int) -> tuple[str, str, str] | None:
+def _fault_in(
+    section: CampaignSection, is_name_taken: bool, widest: int, has_server: bool
+) -> tuple[str, str, str] | None:
     """The key at fault, the cause and the remedy."""
     if is_name_taken:
         return "name", f"two campaigns are called {section.name!r}", "give each a name of its own"
@@ -231,6 +251,7 @@ def _fault_in(section: CampaignSection, is_name_taken: bool, widest: int) -> tup
         return "shortest", "shortest is above longest", "swap them"
     if section.size_error is not None and section.tasks == "endless":
         return "size_error", "endless tasks cannot be sorted by size", f"give up to {MAX_TASKS:,} tasks"
-    if section.write_bytes:
-        return "write", "this version does not simulate a file server", "remove the key"
+    if (section.write_bytes or section.read_bytes) and not has_server:
+        key = "write" if section.write_bytes else "read"
+        return key, f"there is no file server to {key} on", "add a [file_server] section, or remove the key"
     return None

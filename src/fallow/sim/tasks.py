@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from math import isnan, nan
 from typing import Any
 
 from fallow.formats.durations import read_durations
@@ -22,6 +23,7 @@ class Tasks:
         self.name = name
         self.cores = section.cores
         self.checkpoints = section.checkpoint
+        self.read_bytes, self.write_bytes = section.read_bytes or 0, section.write_bytes or 0
         self._section = section
         self._seed = seed
         self._random = stream(seed, f"durations of {name}")
@@ -32,6 +34,7 @@ class Tasks:
         self._left_s = array("d")
         self.done = self.kills = 0
         self.useful_core_s = self.wasted_core_s = self.unfinished_core_s = 0.0
+        self.io_core_s = 0.0  # the part of those that was spent on reads and writes
         self.last_end_s: float | None = None
 
     def left_s(self, task: int) -> float:
@@ -73,6 +76,7 @@ def totals(campaigns: Sequence[Tasks]) -> dict[str, Any]:
         "useful_core_s": float(total(lambda it: it.useful_core_s)),
         "wasted_core_s": float(total(lambda it: it.wasted_core_s)),
         "unfinished_core_s": float(total(lambda it: it.unfinished_core_s)),
+        "io_core_s": float(total(lambda it: it.io_core_s)),
         "tasks_done": total(lambda it: it.done),
         "kills": total(lambda it: it.kills),
         "last_task_end_s": max((it.last_end_s or 0.0 for it in campaigns), default=0.0),
@@ -86,12 +90,19 @@ class AttemptLog:
         self._campaigns = campaigns
         self._numbers = {tasks: number for number, tasks in enumerate(campaigns)}
         self._cells = array("d")
+        self._transfers_s = array("d")  # three times for each attempt that uses the file server
 
-    def add(self, tasks: Tasks, task: int, start_s: float, end_s: float, outcome: str) -> None:
+    def add(
+        self, tasks: Tasks, task: int, start_s: float, end_s: float, outcome: str, transfers_s: Sequence[float | None]
+    ) -> None:
+        if transfers_s:
+            self._transfers_s.extend(nan if time_s is None else time_s for time_s in transfers_s)
         self._cells.extend((self._numbers[tasks], task, start_s, end_s, OUTCOMES.index(outcome)))
 
     def __iter__(self) -> Iterator[AttemptRow]:
         """In the order of their ends."""
+        transfers_s = zip(*[(None if isnan(it) else it for it in self._transfers_s)] * 3, strict=True)
         for number, task, start_s, end_s, outcome in zip(*[iter(self._cells)] * 5, strict=True):
             tasks = self._campaigns[int(number)]
-            yield AttemptRow(tasks.name, int(task), tasks.cores, start_s, end_s, OUTCOMES[int(outcome)])
+            times_s = next(transfers_s) if tasks.read_bytes or tasks.write_bytes else ()
+            yield AttemptRow(tasks.name, int(task), tasks.cores, start_s, end_s, OUTCOMES[int(outcome)], *times_s)

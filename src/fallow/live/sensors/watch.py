@@ -52,7 +52,7 @@ class ServerWatch:
             self._trouble = str(error)
         if choice != (self._sensor and self._sensor.choice):
             self.close()
-            self._sensor = choice and Sensor(choice)
+            self._sensor = Sensor(choice) if choice else None
         self._cluster.watch_traffic(self.is_on)
 
     def wait_for_first(self) -> None:

@@ -21,6 +21,13 @@ BUILT_IN_CONTROLLERS = {
         "usage-pi": "pi:UsagePI",
         "feedforward": "feedforward:FeedForwardPI",
         "mpc": "mpc:Predictive",
+        "scan": "load_strategies:Scan",
+        "simple": "load_strategies:Simple",
+        "biphasic": "load_strategies:Biphasic",
+        "load-pi": "load_laws:LoadPI",
+        "load-rst": "load_laws:LoadRST",
+        "load-adaptive": "load_laws:LoadAdaptivePI",
+        "load-model-free": "load_laws:LoadModelFree",
         "staircase": "staircase:Staircase",
     }.items()
 }

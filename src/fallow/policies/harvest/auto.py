@@ -13,6 +13,7 @@ from fallow.model.units import counted, format_duration
 from fallow.policies.harvest.chart import CALM_S, Chart
 from fallow.policies.harvest.holes import Holes
 from fallow.policies.harvest.placement import Placement
+from fallow.policies.harvest.protection.guard import Guard
 from fallow.policies.harvest.standby import Standby
 
 # A task's need is a time that most stay under, and so above their mean.
@@ -39,11 +40,13 @@ class Auto:
     """
 
     reads_gantt: ClassVar[bool] = True
+    reads_load: ClassVar[bool] = True
 
     waste: float = 0.6
     holes: Holes = field(default_factory=Holes, init=False)
     chart: Chart = field(default_factory=Chart, init=False)
     standby: Standby = field(default_factory=Standby, init=False)
+    guard: Guard = field(default_factory=Guard, init=False)
     held_back: dict[str, float] = field(default_factory=dict, init=False)  # by campaign
     next_trial_s: float = field(default=0.0, init=False)
     held_s: float = field(default=0.0, init=False)  # how long the last decision was good for
@@ -54,6 +57,9 @@ class Auto:
             raise InputError(f"waste: {self.waste:g} is out of range", "give a share above 0 and up to 1, such as 0.3")
 
     def step(self, seen: HarvestObservation) -> HarvestDecision:
+        return self._fill(seen) if seen.file_server is None else self.guard.step(seen, self._fill)
+
+    def _fill(self, seen: HarvestObservation) -> HarvestDecision:
         held_cores = seen.cores_running
         free_cores = held_cores + seen.cores_idle
         campaigns = _by_campaign(seen.demands)

@@ -1,6 +1,6 @@
 """One job per task, which is how the published controllers act."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -62,6 +62,12 @@ class SingleJobs:
         for demand, left in self._jobless:
             self._place(demand, min(left, tasks - self.submitted_tasks))
         return self.submitted_tasks
+
+    def submit_of(self, campaigns: Collection[str], tasks: int) -> None:
+        """Ask for jobs for up to this many more tasks, of these campaigns only."""
+        for demand, left in self._jobless:
+            if demand.campaign in campaigns:
+                tasks -= self._place(demand, min(left, tasks))
 
     def submit_cores(self, cores: float) -> float:
         """Ask for jobs of up to this many cores, and return what is left over that was too little for a task."""

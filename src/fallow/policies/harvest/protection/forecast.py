@@ -115,4 +115,5 @@ class Forecast:
         gained = np.diff(thread_s) / self.times_s[1] * (1 - self.decay[1])
         past_s = np.minimum([starts_s + length_s, starts_s], 0)
         present = float(counts @ (np.exp(past_s[0] / self._lag_s) - np.exp(past_s[1] / self._lag_s)))
-        return np.concatenate([[0], np.convolve(gained, self.decay)[: len(gained)]]) + present * self.decay
+        coming: Floats = np.concatenate([[0], np.convolve(gained, self.decay)[: len(gained)]])
+        return coming + present * self.decay

@@ -92,7 +92,6 @@ class Planner:
         doubt = float(row @ np.array(beliefs.covariance) @ row)
         spread = math.sqrt(beliefs.noise * sampling + beliefs.gain**2 * timing + 0.5 * doubt)
         margin = clamp(_CHEAP_SHARE * reference, beliefs.caution * _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
-        is_shared = self._is_shared(reference)
         margin = min(margin, 0.6 * reference)
         # Whoever has more than the others aims lower than they do, so that fallows drift towards equal shares.
         lead = (own - beliefs.others) / max(own + beliefs.others, 1e-9)

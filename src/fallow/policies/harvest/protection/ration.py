@@ -44,7 +44,9 @@ class Ration:
             demands.append(replace(demand, count=count))
         self.seen = replace(seen, demands=demands)
         # Whether it is the server that tasks wait for, and not the cores.
-        paced_cores = sum(traffic[name].cores * _mean_running(it, profiles.get(name)) for name, it in allowances.items())
+        paced_cores = sum(
+            traffic[name].cores * _mean_running(it, profiles.get(name)) for name, it in allowances.items()
+        )
         self.holds_back = bool(allowances) and paced_cores < seen.cores_idle + seen.cores_running
 
     def apply(self, decision: HarvestDecision) -> HarvestDecision:

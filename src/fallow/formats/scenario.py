@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fallow.formats import scenario_values as read
-from fallow.formats.scenario_sections import LISTS, NOT_SIMULATED, TABLES
+from fallow.formats.scenario_sections import LISTS, TABLES
 from fallow.formats.text import STANDARD_INPUT, Source
 from fallow.formats.toml import TomlFile, read_toml
 from fallow.formats.workloads import is_scenario
@@ -99,9 +99,6 @@ class Scenario:
         self._set_keys.append(tuple(keys))
 
     def _read_sections(self, name: str, value: Any) -> None:
-        if name in NOT_SIMULATED:
-            error = InputError(f"this version does not simulate {NOT_SIMULATED[name]}", f"remove the {name} section")
-            raise self.placed(error, name)
         if name in TABLES and isinstance(value, dict):
             self._sections[TABLES[name]] = [self._read_section(TABLES[name], value, (name,))]
         elif name in LISTS and isinstance(value, list) and all(isinstance(table, dict) for table in value):
@@ -111,7 +108,7 @@ class Scenario:
             header = f"[{name}]" if name in TABLES else f"[[{name}]]"
             raise self.placed(InputError(f"{name} is a section", f"write {header} above its keys"), name)
         else:
-            known = ["seed", *TABLES, *LISTS, *NOT_SIMULATED]
+            known = ["seed", *TABLES, *LISTS]
             what = "section" if isinstance(value, dict | list) else "key"
             raise self.placed(_misplaced(name) or unknown_name(what, name, known), name)
 

@@ -148,4 +148,3 @@ LISTS: dict[str, type] = {
     "campaign": CampaignSection,
     "node_power": NodePowerSection,
 }
-NOT_SIMULATED = {}

@@ -29,6 +29,8 @@ _COMMAND_MODULES = (
     "flows",
     "deadline",
 )
+# Commands that are late in the help, and yet must start quickly.
+_MODULE_BY_COMMAND = {"flow": "flows"}
 
 
 @cache
@@ -46,6 +48,8 @@ class _LazyGroup(TyperGroup):
         return [name for name, _ in _commands()]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name in _MODULE_BY_COMMAND:
+            return _commands_of(_MODULE_BY_COMMAND[cmd_name])[cmd_name]
         command = next((command for name, command in _commands() if name == cmd_name), None)
         if command is None:
             # Typer suggests the nearest name from here.

@@ -49,6 +49,7 @@ class MergedLoop:
 
 
 def _acquire(sizer: Sizer, seen: FlowObservation, decision: FlowDecision, wanted: int) -> None:
+    decision.nodes_wanted = wanted
     held = len(seen.state.nodes) + seen.nodes_starting - len(decision.release)
     if wanted > held:
         decision.acquire = wanted - held

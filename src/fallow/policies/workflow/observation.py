@@ -38,6 +38,7 @@ class FlowDecision:
     start: list[Placement] = field(default_factory=list)  # Takes cores now, and waits for any input that it lacks.
     release: list[int] = field(default_factory=list)
     acquire: int = 0  # More nodes, beyond those that are starting.
+    nodes_wanted: int | None = None  # In all, if this step sized the platform. Live, nodes come in fractions.
     wake_s: float | None = None  # Step again by then, even if nothing happens. Each decision replaces the last.
     reason: str = ""  # Why nodes are acquired or released.
 

@@ -29,7 +29,7 @@ class Server:
         return client
 
     def get(self, path, **query):
-        reply = self.owner.get(path, params=query)
+        reply = self.owner.get(path, params=query or None)
         assert reply.status_code == 200, reply.text
         return reply.json()
 

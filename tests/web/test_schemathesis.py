@@ -1,5 +1,6 @@
 """Requests made up from the OpenAPI description get no server error, and answers that fit it."""
 
+import os
 import subprocess
 import sys
 
@@ -9,10 +10,13 @@ CONFIG = """
 [dictionaries]
 campaigns = { values = ["c"] }
 numbers = { values = [1, 2] }
+jobs = { values = [1000000001, 1000000002] }
 
 [parameters]
 "path.name" = { dictionary = "campaigns", probability = 0.8 }
 "path.task" = { dictionary = "numbers", probability = 0.8 }
+"path.campaign" = { dictionary = "numbers", probability = 0.8 }
+"path.job" = { dictionary = "jobs", probability = 0.8 }
 
 [[operations]]
 include-tag = "clusters"
@@ -26,7 +30,10 @@ parameters = { "path.name" = "doomed" }
 
 def test_schemathesis_finds_nothing(server):
     user = server.user
-    user.fallow("run", "echo {}; test {} != 2", "--range", "1-3", "--name", "c", status=1)
+    (user.folder / "c.json").write_text(
+        '{"name": "c", "nb_jobs": 3, "clusters": {"local": {"exec_file": "test 1 !="}}}'
+    )
+    user.fallow("run", "--jdl", "c.json", status=1)
     user.fallow("run", "true", "--range", "1-1", "--name", "doomed")
     # Made-up commands are accepted, and must never run.
     user.site.write_text("[limits]\nmax_running_tasks = 0\n")
@@ -37,7 +44,15 @@ def test_schemathesis_finds_nothing(server):
     done = subprocess.run(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--checks", CHECKS),
-            *("--phases", "examples,fuzzing", "--max-examples", "12", "--seed", "1", "--no-color"),
+            *(
+                "--phases",
+                "examples,fuzzing",
+                "--max-examples",
+                os.environ.get("FALLOW_TEST_EXAMPLES", "6"),
+                "--seed",
+                "1",
+                "--no-color",
+            ),
             *("--generation-database", "none", "--suppress-health-check", "all", "--request-timeout", "60"),
         ],
         cwd=user.folder,

@@ -58,7 +58,7 @@ def serve(
 def _invite(port: int, target: str) -> None:
     """Only on a terminal: anything else may be a log."""
     from fallow.api import tokens
-    from fallow.web.dashboard import user_name
+    from fallow.api.cigri.shapes import user_name
 
     terminal = next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None)
     if terminal is None:

@@ -7,11 +7,11 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fallow.api.simulation_shelf import Shelf
 from fallow.model.errors import FallowError, InputError, UnknownName
-from fallow.web import campaign_routes, cluster_routes, dashboard, metrics
+from fallow.web import campaign_routes, cigri_routes, cluster_routes, dashboard, metrics
 from fallow.web.guard import MOST_BODY_BYTES, Guard
 from fallow.web.keys import Keys
 from fallow.web.replies import SCHEMAS, Problem, answers, refusal
@@ -24,6 +24,10 @@ _ERRORS = (
 
 
 class _Application(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # CiGri takes a path with or without a last slash, and scripts seldom follow a redirection.
+        await super().__call__({**scope, "path": scope["path"].rstrip("/") or "/"}, receive, send)
+
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         components = document.setdefault("components", {})
@@ -44,12 +48,13 @@ def make_app(shelf: Shelf) -> ASGIApp:
         # Their pages load scripts from the internet.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         responses=answers(Problem, "4XX", _ERRORS),
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((FallowError, OSError, HTTPException, RequestValidationError), _explained),
     )
     app.state.keys, app.state.shelf = Keys(), shelf
-    for module in (campaign_routes, cluster_routes, metrics, dashboard):
+    for module in (campaign_routes, cluster_routes, cigri_routes, metrics, dashboard):
         app.include_router(module.router)
     return Guard(SharedAnswers(app), app.state.keys)
 

@@ -1,7 +1,6 @@
 """The dashboard's own files, and how a browser gets in."""
 
 import base64
-import getpass
 import hashlib
 import re
 import socket
@@ -13,6 +12,7 @@ from msgspec import Struct
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, Response
 
+from fallow.api.cigri.shapes import user_name
 from fallow.web.keys import Keys, Role
 from fallow.web.replies import answers, json_reply
 
@@ -78,10 +78,3 @@ async def session(request: Request) -> Response:
     response = json_reply(Session(keys.session_key(role), role is Role.OWNER, user_name(), socket.gethostname()))
     response.set_cookie(cookie_name(request), keys.file_pass, httponly=True, samesite="strict")
     return response
-
-
-def user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "USER"

@@ -97,7 +97,7 @@ function controls(app, { name, state, tasks }, { priority }) {
 }
 
 function failure(app, group) {
-  const links = group.tasks.map((task) => [" ", h("a", { href: app.linkWith({ task, stream: "stderr", show: null }) }, `task ${task}`)]);
+  const links = group.tasks.map((task, index) => [" ", h("a", { href: app.linkWith({ task, stream: "stderr", show: null }) }, group.names?.[index] ?? `task ${task}`)]);
   const tail = group.stderr_tail.trim().split("\n").slice(-4).join("\n");
   return h(
     "li.event.is-failed",

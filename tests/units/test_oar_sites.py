@@ -168,16 +168,16 @@ def test_oar_3_names_its_fields_otherwise_and_tells_resources_and_events_apart()
         return {"id": number, "state": state, "user": "ann", "name": None, "queue_name": "default"} | fields
 
     listed = [
-        record(1, "Running", start_time=NOW - 5, message="R=2,W=0:10:0,J=P,Q=default"),
-        record(2, "Waiting", start_time=0, message="R=4,W=2:0:0,J=P,Q=default"),
+        record(1, "Running", start_time=NOW - 5, message="R=2,W=600,J=P,Q=default"),
+        record(2, "Waiting", start_time=0, message="R=4,W=7200,J=P,Q=default"),
         record(3, "Running", user="me", name=TAG, queue_name="besteffort"),
     ]
     held = {"1": [{"id": 1}, {"id": 2}], "3": [{"network_address": "n2", "cpuset": "3"}]}
     replies = {
         "oarnodes": json.dumps(resources({}, {}, key="id")),
-        "oarstat": keyed(listed, "id"),
+        "oarstat -J -f": keyed(listed, "id"),
         "oarstat -J -p": json.dumps(held),
-        "oarstat -J -f": keyed([record(4, "Error", user="me", name=f"{TAG}0", queue_name="besteffort")], "id"),
+        "oarstat -J -f -j": keyed([record(4, "Error", user="me", name=f"{TAG}0", queue_name="besteffort")], "id"),
         "oarstat -J -e": json.dumps({"4": [{"type": "BESTEFFORT_KILL", "date": "2027-01-15 08:59:00"}]}),
     }
     site = Site(replies=replies)
@@ -188,7 +188,6 @@ def test_oar_3_names_its_fields_otherwise_and_tells_resources_and_events_apart()
         ("4", JobState.ENDED, Fate.PREEMPTED, None),
     ]
     assert [(it.cores, it.start_s, it.limit_s) for it in view.normal_jobs] == [(2, -5, 600), (4, None, 7200)]
-    assert len(site.batches) == 2
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class Job:
     resources: frozenset[int] | None  # held or, in the Gantt chart, planned. None: this listing does not tell
     width: int | None  # how many it asked for
     start: int | None  # in seconds since 1970
-    walltime_s: int | None
+    walltime_s: float | None
     reason: str
     fate: Fate | None  # None without its events
 
@@ -150,9 +150,9 @@ def _job(fields: Fields) -> Job:
     queue, message = str(_first(fields, "queue", "queue_name") or ""), str(fields.get("message") or "")
     held = _first(fields, "assigned_resources", "resource_id")
     ids = [_number(it) for it in held] if isinstance(held, list) else [None]
-    # The scheduler sums a job up as `R=32,W=2:0:0,J=B (Karma=0.000,quota_ok)`, or says what is wrong with it.
-    summary = re.match(r"R=(\d+),W=(\d+):(\d+):(\d+)", message)
-    summed_up_s = (int(summary[2]) * 60 + int(summary[3])) * 60 + int(summary[4]) if summary else None
+    # The scheduler sums a job up as `R=32,W=2:0:0,J=B` (OAR 3: `W=7200`), or says what is wrong with it.
+    summary = re.match(r"R=(\d+),W=(?:(\d+):(\d+):)?(\d+)", message)
+    width, hours, minutes, seconds = (int(part or 0) for part in summary.groups()) if summary else (0, 0, 0, 0)
     state, events = _STATE_BY_WORD.get(fields["state"], JobState.RUNNING), fields.get("events")
     reason = "it is on hold" if fields["state"] == "Hold" else "" if summary else message.strip()
     return Job(
@@ -163,9 +163,9 @@ def _job(fields: Fields) -> Job:
         queue=queue,
         is_best_effort=queue == "besteffort" or "besteffort" in (fields.get("types") or ()),
         resources=None if None in ids else frozenset(it for it in ids if it is not None),
-        width=int(summary[1]) if summary else None,
+        width=width or None,
         start=_number(_first(fields, "startTime", "start_time")) or None,
-        walltime_s=_number(fields.get("walltime")) or summed_up_s,
+        walltime_s=float(_number(fields.get("walltime")) or (hours * 60 + minutes) * 60 + seconds) or None,
         reason=reason if state is JobState.WAITING else "",
         fate=fate_of(events) if state is JobState.ENDED and isinstance(events, list) else None,
     )

@@ -1,4 +1,4 @@
-"""Ask OAR what there is, in at most two batches of commands."""
+"""Ask OAR what there is, in one or two batches of commands."""
 
 import contextlib
 import math
@@ -79,17 +79,21 @@ class Surveyor:
             commands["resources"] = client.command("oarnodes", "-J")
         if self._condition and (not self._matching or now_s - self._matches_s > _MATCHES_KEPT_S):
             commands["matching"] = client.command("oarnodes", "-J", "--sql", self._condition)
-        commands["jobs"] = client.command("oarstat", "-J")
+        # Without -f, OAR 3 gives little more than names and states. On OAR 2 it doubles the work.
+        commands["jobs"] = client.command("oarstat", "-J", *["-f"] * self._is_oar_3)
         answers = dict(zip(commands, client.try_all(*commands.values()), strict=True))
         if "matching" in answers and answers["matching"].exit_code == _NO_MATCH_ON_OAR_3:
             answers["matching"] = Reply(exit_code=0)
         texts = {key: client.text_of(commands[key], reply) for key, reply in answers.items()}
         self._user = self._user or texts["user"].strip()
+        was_oar_3 = self._is_oar_3
         if "resources" in texts:
             self._resources = replies.parse_resources(texts["resources"])
             if not self._resources:
                 raise ClusterUnavailable("oarnodes shows no resources")
             self._is_oar_3, self._resources_s = replies.is_from_oar_3(texts["resources"]), now_s
+        if self._is_oar_3 and not was_oar_3:
+            (texts["jobs"],) = client.ask(client.command("oarstat", "-J", "-f"))
         if "matching" in texts:
             self._matching = frozenset(resource.id for resource in replies.parse_resources(texts["matching"]))
             self._matches_s = now_s

@@ -15,7 +15,7 @@ demo: .venv/installed
 	@echo "A row for each task is in demo-output/results.csv."
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 3 -m "not slurm and not oar"
+	$(BIN)/pytest -n 3 -m "not slurm and not oar and not ssh"
 
 # Needs root, on Debian.
 test-clusters:

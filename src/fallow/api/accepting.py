@@ -34,7 +34,7 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
     parameters = require(open_parameters(given, drafting.columns_in_use(given)))
     recipe = drafting.draft_recipe(given, parameters.columns)
     maker = drafting.maker_for(recipe, warn)
-    drafting.check_fit(home, terms, site, warn)
+    drafting.check_fit(home, terms, site, warn, recipe)
     driver = driver_mode(home, given, terms.clusters, site, "process")
     home.prepare()
     draft = home.campaigns / f".draft-{files.unique_name()}"
@@ -97,12 +97,15 @@ def claim(draft: Path, folder: Path, spec: CampaignSpec) -> bool:
 
 def driver_mode(home: Home, given: Given, places: tuple[str, ...], site: Site, before: str) -> str:
     batch = [clusters.read(home, place, site) for place in places if not host_of(place)]
+    batch = [settings for settings in batch if not settings.ssh or settings.driver == "tick"]
     mode: str = given.get("driver") or next((it.driver for it in batch if it.driver != "process"), before)
-    if mode == "job" and len(batch) < len(places):
+    if mode == "job" and (len(batch) < len(places) or any(it.ssh for it in batch)):
         if "driver" not in given:
             return "process"
         raise InputError(
-            "a driver in a job cannot run tasks on this machine", "give only batch clusters", path="--driver"
+            "a driver in a job cannot run tasks on this machine, or use your ssh",
+            "give only batch clusters of this machine",
+            path="--driver",
         )
     return mode
 
@@ -129,8 +132,8 @@ def revise(
     )
     fixed = {option: value for option, field in _FIXED.items() if (value := getattr(recipe, field))}
     fixed["on"] = {cluster: {"command": own.command} for cluster, own in spec.recipe.by_cluster.items()}
-    if spec.recipe.by_cluster != recipe.by_cluster:
-        # A cluster's own command may be mended or added, so the stored rows must suit it too.
+    if (spec.recipe.by_cluster, spec.recipe.inputs) != (recipe.by_cluster, recipe.inputs):
+        # Inputs and a cluster's own command may be added later, so the stored rows must suit them too.
         stored = Parameters(recipe.columns, ((None, row) for row in TaskList(folder, spec.parts).rows()), None)
         deque(drafting.checked_rows(stored, drafting.maker_for(spec.recipe, lambda _: None)), maxlen=0)
     parameters = parameters or open_parameters(given, drafting.columns_in_use(fixed))

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fallow.api import accepting, drafting, driving, events, watching
+from fallow.api import accepting, drafting, driving, events, remote, watching
 from fallow.api.following import Follower, OnProgress
 from fallow.api.jdl import translated
 from fallow.api.options import CampaignOptions
@@ -16,6 +16,7 @@ from fallow.clusters.kinds import open_scheduler
 from fallow.formats.site import read_site, site_file
 from fallow.formats.task_sources import open_parameters
 from fallow.live.manner import manner_of, runner_settings
+from fallow.live.remote_site import look_around
 from fallow.model.campaign import CampaignSpec, cluster_name
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.harvest import Demand, HarvestObservation
@@ -31,7 +32,7 @@ log = logging.getLogger("fallow")
 # How long a command waits to see its effect. The request stands in any case.
 _ANSWER_S = 10.0
 _REVISABLE = (
-    "on",
+    *("on", "input"),
     *("cluster", "fallback", "cores", "gpus", "memory", "max_memory", "time", "expect", "retries", "slots"),
     *("priority", "weight", "max_core_hours", "max_output", "driver", "env", "setup", "shell", "refresh_env"),
     *("checkpoint", "checkpoint_time", "protect", "controller", "controller_parameters"),
@@ -109,7 +110,8 @@ def remove(name: str) -> None:
     if not status.has_ended or requests.is_waiting_for(home, name):
         raise InputError(f"the campaign {name!r} has not ended", "wait for it, or cancel it first")
     outputs = journal.results_of(journal.load(home).entries, spec.id).output_folders
-    for reply in LocalExchange().perform([Remove(path) for path in outputs]):
+    remote.remove_folders(home, [path for path in outputs if not path.startswith("/")])
+    for reply in LocalExchange().perform([Remove(path) for path in outputs if path.startswith("/")]):
         if reply.error:
             raise InputError(f"its output cannot be removed ({reply.error})", "mend that and try again")
     campaigns.remove(folder)
@@ -149,6 +151,7 @@ def _preview(home: Home, given: drafting.Given, site: Site, most_commands: int |
     scripts = {}
     for place, view in views.items():
         scheduler = open_scheduler(clusters.read(home, place, site))
+        look_around(home, scheduler)
         manner = manner_of(home, scheduler, site, None)
         seen = HarvestObservation(
             now_s=0, period_s=0, nodes=(), bundles=(), demands=(), rules=view.rules, limits=manner.limits

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fallow.api import per_cluster
+from fallow.api import per_cluster, remote
 from fallow.api.protection import protected_terms
 from fallow.clusters.kinds import open_scheduler, scheduler_of_login_node
 from fallow.formats import parameters as sources
@@ -16,7 +16,7 @@ from fallow.formats.parameters import WHOLE, Parameters
 from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values
 from fallow.formats.text import numbered_lines
 from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
-from fallow.model.cluster import ClusterUnavailable, ClusterView
+from fallow.model.cluster import ClusterUnavailable, ClusterView, LoginNeeded
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.plugins import anchored
 from fallow.model.settings import Site
@@ -62,7 +62,9 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
         )
 
     def place(name: str) -> str:
-        return local_on(host_name(), name) if clusters.read(home, name, site).kind == LOCAL else name
+        settings = clusters.read(home, name, site)
+        remote.allow_another_try(settings)
+        return local_on(host_name(), name) if settings.kind == LOCAL and not settings.ssh else name
 
     changes["clusters"] = tuple(dict.fromkeys(map(place, names or (LOCAL,))))
     if "fallback" in given:
@@ -88,8 +90,11 @@ def _controller_terms(given: Given, before: Terms) -> Given:
     return {"controller": name, "controller_parameters": parameters}
 
 
-def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, ClusterView]:
-    """Refuse a task that is larger than any node. Returns what the clusters that answered said."""
+def check_fit(home: Home, terms: Terms, site: Site, warn: Warn, recipe: Recipe | None = None) -> dict[str, ClusterView]:
+    """Refuse a task that is larger than any node. Returns what the clusters that answered said.
+
+    Given the `recipe`, it also says where its tasks will run on a remote cluster.
+    """
     views = {}
     for place in terms.clusters:
         try:
@@ -98,8 +103,13 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn) -> dict[str, Clu
                 # Refuses settings that would send jobs where they are never preempted.
                 scheduler.discover()
             views[place] = scheduler.poll([])
+            if recipe is not None and (note := remote.note_on_folder(scheduler, recipe)):
+                warn(note)
         except ClusterUnavailable as error:
-            warn(f"{cluster_name(place)}: {error}; fallow will keep trying")
+            warn(
+                f"{cluster_name(place)}: {error}"
+                + ("" if isinstance(error, LoginNeeded) else "; fallow will keep trying")
+            )
     if len(views) < len(terms.clusters):
         return views
     where = ", ".join(map(cluster_name, terms.clusters))
@@ -135,6 +145,7 @@ def size_in_words(cores: int, memory_bytes: int | None, gpus: int) -> str:
 
 def columns_in_use(given: Given) -> list[str]:
     texts = [given.get("command", "{}"), given.get("stdout", ""), given.get("size_of", ""), *given.get("output", ())]
+    texts += given.get("input", ())
     texts += [fields.get("command") or "" for fields in given.get("on", {}).values()]
     return [*(name for text in texts for name in names_in(text)), *filter(None, [given.get("size")])]
 
@@ -187,6 +198,8 @@ def amend_recipe(recipe: Recipe, given: Given) -> Recipe:
         changes["env"] = recipe.env | given["env"]
     if "setup" in given:
         changes["setup"] = _script(given["setup"], recipe.folder)
+    if "input" in given:
+        changes["inputs"] = tuple(dict.fromkeys((*recipe.inputs, *given["input"])))
     if given.get("refresh_env"):
         changes["captured"] = capture_environment()
     overrides = {
@@ -222,6 +235,7 @@ def _script(text: str, folder: str) -> str:
 
 def maker_for(recipe: Recipe, warn: Warn) -> TaskMaker:
     maker = TaskMaker(recipe)
+    remote.check_inputs(recipe.folder, maker.common_inputs)
     for name, own in recipe.by_cluster.items():
         if own.command is not None:
             there = maker_for(replace(recipe.on(name), by_cluster={}), lambda _: None)
@@ -249,6 +263,8 @@ def checked_rows(parameters: Parameters, maker: TaskMaker) -> Iterator[tuple[int
             if task > MAX_TASKS:
                 raise sources.too_many()
             check_values(task, row, maker.numbers)
+            if maker.recipe.inputs:
+                remote.check_inputs(maker.recipe.folder, maker.inputs(row))
             for file in maker.files(row) if maker.file_templates else ():
                 if not os.path.basename(file.rstrip("/")).strip("."):
                     raise InputError(f"the output {file!r} of task {task} has no name", "check its placeholders")

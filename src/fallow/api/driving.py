@@ -11,6 +11,7 @@ from fallow.formats.site import read_site, site_file
 from fallow.live import service
 from fallow.model.campaign import CampaignSpec
 from fallow.model.cluster import ClusterUnavailable
+from fallow.model.errors import InputError
 from fallow.runner.doorbell import Doorbell
 from fallow.store import campaigns, clusters, files, lease, requests
 from fallow.store.home import Home
@@ -117,6 +118,10 @@ def _scheduler(home: Home, cluster: str) -> Scheduler:
 
 
 def _keep_job(home: Home, scheduler: Scheduler, *, own_id: str | None) -> None:
+    if scheduler.settings.ssh:
+        raise InputError(
+            "the driver cannot be a job on a cluster that is reached through ssh", "run it on this machine"
+        )
     log = home.driver / "job.log"
     # Made here, or the scheduler would make it readable by all.
     files.write_at(log, b"", is_durable=False)

@@ -52,6 +52,7 @@ class CampaignOptions:
     env: Mapping[str, str] | None = None
     setup: str | None = None
     refresh_env: bool | None = None
+    input: str | Sequence[str] | None = None
     stdout: str | None = None
     output: str | Sequence[str] | None = None
     skip_existing: bool | None = None
@@ -142,7 +143,7 @@ _CHECKS: dict[str, Parser] = {
     **SOURCE_CHECKS,
     "folder": as_path,
     "protect": as_path,
-    **dict.fromkeys(("output", "cluster"), as_texts),
+    **dict.fromkeys(("input", "output", "cluster"), as_texts),
     **dict.fromkeys(("refresh_env", "skip_existing"), as_switch),
     **dict.fromkeys(("memory", "max_memory", "max_output"), as_size_bytes),
     **dict.fromkeys(("time", "expect", "checkpoint_time"), as_period_s),

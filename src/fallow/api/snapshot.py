@@ -75,7 +75,8 @@ class Snapshot:
                 codes[grant.task] = _WAITING if grant.started_s is None else _RUNNING
                 if grant.started_s is not None:
                     where = {"cluster": cluster_name(bundle.cluster), "node": bundle.node, "job": bundle.job_id}
-                    output_file = f"{output_folder(bundle.folder, own)}/{bundle.name}"
+                    copy = campaigns.output_copy(self.folder, bundle.name)
+                    output_file = str(copy) if copy.exists() else f"{output_folder(bundle.folder, own)}/{bundle.name}"
                     self._running[grant.task] = {**(grant.printed or {}), **where, "output_file": output_file}
 
     def state_of(self, task: int) -> str:

@@ -23,6 +23,9 @@ ClusterName = Annotated[str, typer.Argument(metavar="NAME", help="The cluster's 
 def add(
     name: ClusterName,
     kind: Annotated[str | None, typer.Option(metavar="slurm|oar|local", help="Default: slurm.")] = None,
+    ssh: Annotated[
+        str | None, typer.Option(metavar="HOST", help="Reach it through your own ssh. Nothing is installed there.")
+    ] = None,
     partition: Annotated[
         str | None, typer.Option("--partition", "--queue", help="Default: the likeliest preemptible one.")
     ] = None,
@@ -53,6 +56,7 @@ def add(
 
     options = [word for text in sbatch or () for word in as_words(text)]
     named = {
+        "ssh": ssh,
         "partition": partition,
         "qos": qos,
         "account": account,
@@ -128,6 +132,28 @@ def check(
             show(f"{finding.level:<8} {finding.topic:<12} {finding.text}")
     if not is_usable:
         raise typer.Exit(EXIT_FAILED)
+
+
+@cluster.command()
+def login(name: ClusterName, as_json: JsonFlag = False) -> None:
+    """Open the shared ssh connection, answering any prompt, or reuse your own. The driver then needs no login."""
+    from fallow.api import remote
+
+    is_new = remote.log_in(name)
+    if as_json:
+        show_json({"name": name, "connected": True, "reused": not is_new})
+    say(f"The connection to {name} " + (f"stays open until `fallow cluster logout {name}`." if is_new else "is open."))
+
+
+@cluster.command()
+def logout(name: ClusterName, as_json: JsonFlag = False) -> None:
+    """Close the shared ssh connection, unless your ssh config makes it your own."""
+    from fallow.api import remote
+
+    is_closed = remote.log_out(name)
+    if as_json:
+        show_json({"name": name, "closed": is_closed})
+    say(f"Closed the connection to {name}." if is_closed else f"fallow has no connection of its own to {name}.")
 
 
 @cluster.command()

@@ -56,6 +56,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str, str]] = {
     "controller_parameters": (list[str], "KEY=VALUE", _WHERE, "A parameter of the controller, such as waste=0.3."),
     "driver": (str, "process|job|tick", _WHERE, "Run the driver here, as a job that renews itself, or from cron."),
     "env": (list[str], "NAME=VALUE", _SURROUNDINGS, "Set a variable, on top of the environment at submission."),
+    "input": (list[str], "FILE", _SURROUNDINGS, "A file or folder to send to ssh clusters: model.bin, or '{}'."),
     "setup": (str, "SCRIPT", _SURROUNDINGS, "Commands or a file, run in bash once per bundle: 'module load blast'."),
     "shell": (str, "PROGRAM", _SURROUNDINGS, "The shell that runs each command. Default: /bin/sh."),
     "refresh_env": (bool, None, _SURROUNDINGS, "When resuming, capture the environment anew."),

@@ -91,18 +91,24 @@ class Scheduler(ABC):
     def job_script(self, launch: Launch) -> str:
         """What `start` would run, for people to read."""
 
+    def start_all(self, launches: Sequence[Launch]) -> list[Submission]:
+        """A kind whose submissions are commands sends them as one batch."""
+        return [self.start(launch) for launch in launches]
+
+    def files_of(self, launch: Launch) -> list[Operation]:
+        return launch.preparations()
+
     def submit(self, launches: Sequence[Launch]) -> list[Submission]:
-        """Submit in order, and hold back the rest once the scheduler has trouble."""
+        """The files, then one job, then the rest if the scheduler took that one: three exchanges for any number."""
+        files = list(dict.fromkeys(operation for launch in launches for operation in self.files_of(launch)))
+        trouble = next((reply.error for reply in self.exchange.perform(files) if reply.error), "") if files else ""
         submissions: list[Submission] = []
-        trouble = ""
-        for launch in launches:
-            if not trouble:
-                trouble = next(
-                    (reply.error for reply in self.exchange.perform(launch.preparations()) if reply.error), ""
-                )
-            submission = Submission(launch.tag, error=trouble, is_refused=True) if trouble else self.start(launch)
-            trouble = "" if submission.is_node_at_fault else submission.error
-            submissions.append(submission)
+        for group in filter(None, (launches[:1], launches[1:])):
+            if trouble:
+                submissions += [Submission(launch.tag, error=trouble, is_refused=True) for launch in group]
+            else:
+                submissions += self.start_all(group)
+                trouble = "" if submissions[0].is_node_at_fault else submissions[0].error
         return submissions
 
     def discover(self) -> dict[str, object]:

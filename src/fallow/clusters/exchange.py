@@ -1,19 +1,10 @@
 """The one way to a cluster: a batch of commands and file operations, answered together."""
 
-import contextlib
-import errno
-import os
-import re
-import shutil
-import signal
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
-from fallow.runner import records
+from fallow.runner.operations import perform
 
 
 @dataclass(frozen=True)
@@ -80,94 +71,12 @@ class Reply:
 
 class Exchange(Protocol):
     def perform(self, operations: Sequence[Operation]) -> list[Reply]:
-        """A reply to each operation, in order. One that fails does not stop the others."""
+        """A reply to each operation, in order. One that fails does not stop the others.
+
+        Raises ClusterUnavailable if the cluster cannot be reached. Any of them may have been done by then.
+        """
 
 
 class LocalExchange:
     def perform(self, operations: Sequence[Operation]) -> list[Reply]:
-        return [self._try(operation) for operation in operations]
-
-    def _try(self, operation: Operation) -> Reply:
-        try:
-            return _run(operation) if isinstance(operation, Run) else Reply(_on_files(operation))
-        except OSError as error:
-            subject = operation.arguments[0] if isinstance(operation, Run) else operation.path
-            return Reply(error=f"{subject}: {error.strerror}", is_missing=error.errno == errno.ENOENT)
-
-
-def _on_files(operation: Read | Write | Put | MakeFolder | Remove) -> bytes:
-    path = operation.path
-    match operation:
-        case Read(_, offset, most_bytes):
-            if not os.path.exists(path):
-                # NFS remembers that a file was missing until its folder is opened again.
-                os.close(os.open(os.path.dirname(path), os.O_RDONLY))
-            # Opened anew each time: NFS shows another host's writes only to a fresh open.
-            with open(path, "rb", buffering=0) as file:
-                size = os.fstat(file.fileno()).st_size
-                offset = max(0, size + offset) if offset < 0 else offset
-                return os.pread(file.fileno(), max(0, min(most_bytes, size - offset)), offset)
-        case Write(_, offset, data):
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            try:
-                records.write_at(descriptor, data, offset)
-            finally:
-                os.close(descriptor)
-        case Put(_, data) if not os.path.exists(path) or (data and not os.path.getsize(path)):
-            draft = f"{path}.{os.urandom(4).hex()}"
-            try:
-                _on_files(Write(draft, 0, data))
-                os.replace(draft, path)
-            finally:
-                Path(draft).unlink(missing_ok=True)
-        case MakeFolder():
-            for level in reversed([Path(path), *Path(path).parents]):
-                if not level.is_dir():
-                    level.mkdir(mode=0o700, exist_ok=True)
-            # Whoever owns it could change the code that our jobs run.
-            if os.stat(path).st_uid != os.getuid():
-                raise PermissionError(errno.EPERM, "the folder belongs to someone else")
-        case Remove() if os.path.isdir(path):
-            shutil.rmtree(path)
-        case Remove():
-            Path(path).unlink(missing_ok=True)
-    return b""
-
-
-def _run(command: Run) -> Reply:
-    environment = {name: value for name, value in os.environ.items() if not re.match(command.without, name)}
-    environment.update(command.environment)
-    if command.also_look_in:
-        environment["PATH"] = f"{environment.get('PATH', os.defpath)}:{command.also_look_in}"
-    # Files and not pipes: a client that cannot be killed must not hold us up.
-    with contextlib.ExitStack() as stack:
-        stdin, stdout, stderr = (stack.enter_context(_nameless_file()) for _ in range(3))
-        stdin.write(command.stdin)
-        stdin.seek(0)
-        # In a session of its own, so that Ctrl-C does not cut a submission short.
-        process = subprocess.Popen(
-            command.arguments,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            env=environment,
-            cwd="/",
-            start_new_session=True,
-        )
-        error = ""
-        try:
-            process.wait(command.timeout_s)
-        except subprocess.TimeoutExpired:
-            error = f"{command.arguments[0]} gave no answer in {command.timeout_s:g}s"
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait(1.0)
-        stdout.seek(0)
-        stderr.seek(0)
-        exit_code = None if error else process.returncode
-        return Reply(stdout.read(), error, exit_code=exit_code, stderr=stderr.read().decode("utf-8", "replace"))
-
-
-def _nameless_file() -> IO[bytes]:
-    # In memory where that exists, so that a full disk does not hide the scheduler's answer.
-    return open(os.memfd_create("fallow"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+        return [Reply(**perform(type(operation).__name__, vars(operation))) for operation in operations]

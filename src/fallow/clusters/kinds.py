@@ -21,8 +21,13 @@ _OARSTAT_TIMEOUT_S = 2.0
 
 def open_scheduler(settings: ClusterSettings) -> Scheduler:
     kind = find_plugin(settings.kind, what="kind of cluster", built_in=_BUILT_IN, group="fallow.clusters")
-    scheduler: Scheduler = kind(settings, LocalExchange())
-    return scheduler
+    if not settings.ssh:
+        scheduler: Scheduler = kind(settings, LocalExchange())
+        return scheduler
+    from fallow.clusters.ssh_exchange import SshExchange
+    from fallow.clusters.workstation import Workstation
+
+    return (Workstation if settings.kind == "local" else kind)(settings, SshExchange(settings))
 
 
 def scheduler_of_login_node() -> str | None:

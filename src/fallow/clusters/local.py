@@ -1,7 +1,6 @@
 """This machine as a cluster of one node. Its one runner follows the idle cores by itself."""
 
 import contextlib
-import glob
 import os
 import shlex
 import signal
@@ -18,11 +17,11 @@ from fallow.model.cluster import ClusterRules, ClusterView, JobState, Node, Subm
 from fallow.model.settings import ClusterSettings
 from fallow.model.units import counted, format_size
 from fallow.runner.environment import BUNDLE_VARIABLE
-from fallow.runner.machine import Machine
+from fallow.runner.machine import Machine, visible_gpus
 from fallow.runner.outputs import remove_tree
 from fallow.runner.scratch import scratch_root
 
-_RULES = ClusterRules(whole_nodes=True, has_queue=False, has_time_limits=False, is_list_certain=True)
+RULES = ClusterRules(whole_nodes=True, has_queue=False, has_time_limits=False, is_list_certain=True)
 
 
 class Local(Scheduler):
@@ -53,7 +52,7 @@ class Local(Scheduler):
         ending = self._look_for(unsure) if unsure else set()
         jobs = [TaggedJob(tag, str(keeper.pid), JobState.RUNNING) for tag, keeper in self._keepers.items()]
         jobs += [TaggedJob(tag, str(self._sessions.get(tag, "")), JobState.ENDING) for tag in ending]
-        return ClusterView([self._node(is_taken=bool(jobs))], jobs, _RULES)
+        return ClusterView([self._node(is_taken=bool(jobs))], jobs, RULES)
 
     def _is_watched(self, tag: str) -> bool:
         """Seen alive at the last poll. After a longer gap, its session's number may have become someone else's."""
@@ -88,7 +87,7 @@ class Local(Scheduler):
         machine = Machine()
         cores = self.settings.cores or machine.cores()
         memory_bytes = (machine.memory_bytes() or (psutil.virtual_memory().total,))[0]
-        gpus = _visible_gpus() if self.settings.gpus is None else self.settings.gpus
+        gpus = visible_gpus() if self.settings.gpus is None else self.settings.gpus
         return Node(os.uname().nodename, cores, 0 if is_taken else cores, memory_bytes, None, gpus, gpus)
 
     def start(self, launch: Launch) -> Submission:
@@ -123,13 +122,16 @@ class Local(Scheduler):
                 self._keepers[job.tag].send_signal(signal.SIGCONT)
 
     def inspect(self) -> list[Finding]:
-        node = self._node(is_taken=False)
-        size = f"{counted(node.cores, 'core')}, {format_size(node.memory_bytes or 0)}, {counted(node.gpus, 'GPU')}"
-        if self.settings.polite:
-            manner = Finding("ok", "priority", "tasks run at the lowest priority, and follow the idle cores")
-        else:
-            manner = Finding("warning", "priority", "polite is off: tasks compete with other programs as equals")
-        return [Finding("ok", "machine", size), manner]
+        return describe_machine(self._node(is_taken=False), self.settings)
+
+
+def describe_machine(node: Node, settings: ClusterSettings) -> list[Finding]:
+    size = f"{counted(node.cores, 'core')}, {format_size(node.memory_bytes or 0)}, {counted(node.gpus, 'GPU')}"
+    if settings.polite:
+        manner = Finding("ok", "priority", "tasks run at the lowest priority, and follow the idle cores")
+    else:
+        manner = Finding("warning", "priority", "polite is off: tasks compete with other programs as equals")
+    return [Finding("ok", "machine", size), manner]
 
 
 def _members_of(session: int) -> list[psutil.Process]:
@@ -145,9 +147,3 @@ def _is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def _visible_gpus() -> int:
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return sum(device not in ("", "-1") for device in os.environ["CUDA_VISIBLE_DEVICES"].split(","))
-    return len(glob.glob("/dev/nvidia[0-9]*"))

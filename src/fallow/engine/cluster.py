@@ -33,6 +33,8 @@ class Manner(Struct, frozen=True, kw_only=True):
     read_s: float = 0.1  # between two looks at the receipts
     settle_s: float = 0.0  # how late a receipt may show
     is_driver_away: bool = False  # it runs a cycle now and then, so bundles get their work before they start
+    is_remote: bool = False  # it is reached through ssh
+    most_running: int | None = None  # the cap of a remote cluster's own site
     is_billed: bool = True  # a bundle's idle cores count towards a cap on core-hours
 
 
@@ -48,6 +50,9 @@ class Cluster:
         # Since the last decision, where a file server is watched. Not saved: the next tasks teach the same.
         self.ended_tasks: deque[EndedTask] | None = None
         self.moved_bytes = 0
+        self.is_cut_off = False  # orders cannot reach its runners just now
+        self.is_back = False  # they can again, and the scheduler should be asked at once
+        self.has_failed_this_driver = False  # a saved failure may be long past
         self._changes = changes
         self._key = f"cluster/{state.name}"
 
@@ -59,11 +64,23 @@ class Cluster:
         max_time_s = self.state.rules.max_time_s
         return min(math.inf if max_time_s is None else 0.88 * max_time_s, time_limit_s or math.inf)
 
+    @property
+    def longest_pause_s(self) -> float:
+        """Between two tries to reach it."""
+        return max(4 * self.manner.cycle_s, 30.0)
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        return self.manner.is_remote and self.has_failed_this_driver and self.state.unreachable_since_s is not None
+
+    def is_awaited(self, bundle: Bundle) -> bool:
+        return bool(bundle.grants) or not self.is_out_of_reach
+
     def can_order(self, bundle: Bundle) -> bool:
         """Whether its runner is there or, for a driver that is away, will be before the next one."""
         state = bundle.state
         is_due = state.job_id is not None and (state.is_running or state.request.node is not None)
-        return state.has_greeted or (self.manner.is_driver_away and is_due)
+        return (state.has_greeted or (self.manner.is_driver_away and is_due)) and not self.is_cut_off
 
     def most_in_hand(self, tasks_done: int, cores: int) -> int:
         """The first tasks to end are the shortest, so trust in a campaign's forecast grows with their number."""
@@ -95,11 +112,15 @@ class Cluster:
         self.state.polled_s = now_s
         self.state.poll_errors += 1
         self.state.poll_error = cause
+        self.has_failed_this_driver, self.is_back = True, False
+        if self.state.unreachable_since_s is None:
+            self.state.unreachable_since_s = now_s
         self.touch()
 
     def reconcile(self, view: ClusterView, now_s: float) -> None:
         state = self.state
         state.polled_s, state.poll_errors, state.poll_error = now_s, 0, ""
+        state.unreachable_since_s, self.is_back = None, False
         state.rules = view.rules
         self.nodes = view.nodes
         if view.nodes:

@@ -7,6 +7,7 @@ from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
 from fallow.engine.flow import FlowCampaign
 from fallow.model.harvest import Demand
+from fallow.runner.worklist import EVERY
 
 # GPUs, cores, time limit, memory, and whether each task needs a bundle to itself.
 _Shape = tuple[int, int, float, int, bool]
@@ -19,6 +20,10 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
     slots = 1 if campaign.needs_prologue(cluster.name) else terms.only_on(cluster.name).slots
     if slots is not None:
         room = min(room, slots - sum(bundle.slots_held(campaign.id) for bundle in cluster.bundles.values()))
+    if cluster.manner.most_running is not None:
+        room = min(room, cluster.manner.most_running - sum(it.slots_held(EVERY) for it in cluster.bundles.values()))
+    if health.whole(cluster.name) in campaign.state.avoided:
+        return []
     # By shape: how many, the total of their mean times, and their least and greatest need.
     shapes: dict[_Shape, tuple[int, float, float, float]] = {}
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from fallow.engine import epilogues, health
+from fallow.engine import aside, epilogues, health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
@@ -140,6 +140,7 @@ class Engine:
         elif state.paused_by == "fallow" and state.failed:
             state.failures_before_success = None
         state.paused_by, state.pause_reason, state.is_cancelled = None, "", False
+        aside.lift(campaign)
         for name in state.terms.all_clusters:
             cluster = self.cluster(name)
             cluster.state.submit_after_s, cluster.state.stillborn, cluster.state.avoided_until_s = 0.0, 0, {}
@@ -186,7 +187,7 @@ class Engine:
             demands=[
                 demand
                 for campaign in sorted(campaigns, key=lambda campaign: campaign.rank(now_s))
-                if cluster.name in campaign.state.terms.all_clusters
+                if cluster.name in campaign.state.terms.all_clusters and not granter.is_outpaced(campaign, cluster.name)
                 for demand in demands_of(campaign, cluster, granter.room(campaign, None))
             ],
             rules=state.rules,
@@ -285,7 +286,16 @@ class Engine:
                 self.pause(campaign, "fallow", reason, stops_running=True)
         if state.streaks or state.avoided:
             busy = {bundle.place for bundle in self.bundles.values() if bundle.counts.get(campaign.id)}
-            health.review(campaign, busy, self.receipts.node_count(campaign), now_s)
+            doubted = aside.review_failures(campaign, self.clusters, busy, now_s) if campaign.is_active else ()
+            health.review(campaign, busy, self.receipts.node_count(campaign), now_s, doubted)
+        for cluster in self.clusters.values():
+            if cluster.state.unreachable_since_s is not None and campaign.granted:
+                room = Granter(self.clusters.values(), (), self.most_running, now_s).room(campaign, None)
+                is_starved = not campaign.ready.count or not room
+                for bundle in aside.bundles_to_write_off(
+                    campaign, cluster, self.clusters, now_s, is_starved=is_starved
+                ):
+                    self.receipts.write_off(bundle, campaign, now_s)
         is_halted = self.stop_message is not None
         if campaign.granted and (is_halted or not campaign.is_active or state.streaks or state.avoided):
             for bundle in self.bundles.values():
@@ -307,7 +317,9 @@ class Engine:
 
     def _tend(self, cluster: Cluster, bundle: Bundle, is_wanted: bool, now_s: float) -> None:
         state, horizon_s = bundle.state, cluster.manner.horizon_s
-        if bundle.is_leaving:
+        if state.written_off and not cluster.is_cut_off:
+            self.receipts.kill_needless(bundle)
+        if bundle.is_leaving or cluster.is_cut_off:
             return
         if not state.has_greeted:
             if not is_wanted:

@@ -354,7 +354,9 @@ class FlowCampaign(Campaign):
         if not files:
             return None
         # What was lost once goes to shared storage, or a node that is often preempted might never get past it.
-        may_keep = not host_of(bundle.state.cluster) and self.record.mark_of(index) != Mark.AGAIN
+        # And a remote cluster's files are fetched from its shared storage.
+        is_elsewhere = self._clusters[bundle.state.cluster].manner.is_remote
+        may_keep = not (host_of(bundle.state.cluster) or is_elsewhere) and self.record.mark_of(index) != Mark.AGAIN
         files = [
             file
             for file in files

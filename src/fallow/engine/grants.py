@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
-from fallow.engine import health
+from fallow.engine import finish, health
 from fallow.engine.bundle import TIME_MARGIN_S, Bundle
 from fallow.engine.campaign import UNKNOWN_LENGTH_S, Campaign
 from fallow.engine.cluster import Cluster
@@ -27,6 +27,7 @@ class Granter:
         self._most_running = most_running
         self._now_s = now_s
         self._held: dict[tuple[str, str | None], int] = {}
+        self._outpaced: dict[tuple[str, str], bool] = {}
 
     def refill(self, cluster: Cluster, bundle: Bundle) -> None:
         if not self._takes_work(cluster, bundle):
@@ -68,6 +69,18 @@ class Granter:
                 self._fill(cluster, bundle, {name: math.ceil(count * share) for name, count in ready.items()})
         if any(cluster.manner.horizon_s for cluster in self._clusters):
             self._recall_for_idle_cores(takers)
+        for campaign in self._campaigns:
+            for cluster, bundle in takers if len(campaign.state.lengths) > 1 else ():
+                if bundle.has_surplus and self.is_outpaced(campaign, cluster.name):
+                    bundle.recall(campaign.id)
+
+    def is_outpaced(self, campaign: Campaign, place: str) -> bool:
+        if len(campaign.state.lengths) < 2 or campaign.state.is_flow or not campaign.tasks_left:
+            return False
+        if (campaign.id, place) not in self._outpaced:
+            cluster = next(cluster for cluster in self._clusters if cluster.name == place)
+            self._outpaced[campaign.id, place] = finish.is_outpaced(campaign, cluster, self._clusters, self._now_s)
+        return self._outpaced[campaign.id, place]
 
     def room(self, campaign: Campaign, cluster: Cluster | None) -> int:
         """How many more of the campaign's tasks could run at once, within every cap and the pace of `cluster`."""
@@ -82,6 +95,8 @@ class Granter:
 
     def _serves(self, bundle: Bundle, campaign: Campaign) -> bool:
         request, terms = bundle.state.request, campaign.state.terms
+        if campaign.state.lengths and self.is_outpaced(campaign, bundle.state.cluster):
+            return False
         if terms.by_cluster:
             terms = terms.on(bundle.state.cluster)
             if campaign.needs_prologue(bundle.state.cluster) and self._is_served_by_another(bundle, campaign):
@@ -154,10 +169,12 @@ class Granter:
             caps.append((campaign.id, None, campaign.state.terms.slots))
         if self._most_running is not None:
             caps.append((EVERY, None, self._most_running))
+        if cluster is not None and cluster.manner.most_running is not None:
+            caps.append((EVERY, cluster.name, cluster.manner.most_running))
         if cluster is not None and (pace := cluster.state.pace.get(campaign.id)) and pace.most_running is not None:
             caps.append((campaign.id, cluster.name, pace.most_running))
         if cluster is not None and (slots := campaign.state.terms.only_on(cluster.name).slots) is not None:
-            paced = caps.pop()[2] if caps and caps[-1][1] is not None else slots
+            paced = caps.pop()[2] if caps and caps[-1][:2] == (campaign.id, cluster.name) else slots
             caps.append((campaign.id, cluster.name, min(slots, paced)))
         return caps
 

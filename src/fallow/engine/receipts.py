@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fallow.engine import epilogues, health
+from fallow.engine import epilogues, finish, health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending, describe
 from fallow.engine.cluster import Cluster
@@ -14,6 +14,7 @@ from fallow.model.file_server import EndedTask, TaskIO
 from fallow.runner.worklist import EPILOGUE
 
 _STILLBORN_BEFORE_PAUSE = 6
+_OUT_OF_REACH = "its cluster was out of reach"
 _OUTCOME_BY_FATE = {
     Fate.PREEMPTED: Outcome.PREEMPTED,
     Fate.TIME_LIMIT: Outcome.CUT,
@@ -26,6 +27,7 @@ class Receipts:
         self, campaigns: dict[str, Campaign], clusters: dict[str, Cluster], bundles: dict[str, Bundle], changes: Changes
     ) -> None:
         self._campaigns, self._clusters, self._bundles, self._changes = campaigns, clusters, bundles, changes
+        self.given_up: list[tuple[Bundle, Grant, Ending]] = []  # attempts with no receipt, for the caller to record
 
     def greeted(self, bundle: Bundle, node: str, left_s: float | None, now_s: float) -> None:
         state, cluster = bundle.state, self._clusters[bundle.state.cluster]
@@ -84,7 +86,7 @@ class Receipts:
 
     def ended(self, bundle: Bundle, serial: int, ending: Ending, now_s: float) -> Grant | None:
         """The grant that this ends, or None if it has ended before: the first recorded result wins."""
-        if serial not in bundle.grants:
+        if serial not in bundle.grants and not self._reinstate(bundle, serial, ending, now_s):
             return None
         grant, campaign = self._take_back(bundle, serial)
         state, cluster, outcome = bundle.state, self._clusters[bundle.state.cluster], ending.outcome
@@ -112,11 +114,13 @@ class Receipts:
             cluster.state.tasks_done += 1
             if outcome is Outcome.DONE:
                 health.note_success(campaign, bundle.place)
+                if len(campaign.state.terms.clusters) > 1:
+                    finish.learn(campaign, cluster.name, grant, ending.run_s)
         elif serial in state.kill:
             campaign.abandon(grant)
         elif outcome is Outcome.FAILED and ending.exit_code in (codes := campaign.state.terms.requeue_codes):
             campaign.requeued.add(grant, ending.run_s, now_s, goes_last=ending.exit_code != codes[0])
-        elif outcome is Outcome.STOPPED:
+        elif outcome is Outcome.STOPPED or serial in state.written_off:
             campaign.ready.put_back(grant.task, grant.hint)
         elif outcome is Outcome.MEMORY:
             campaign.ran_out_of_memory(grant, ending, self._most_memory_bytes(campaign))
@@ -124,12 +128,79 @@ class Receipts:
             campaign.ready.setback(grant.task, grant.hint)
             failure = Failure(grant.task, describe(outcome, ending.exit_code, ending.cause), ending.stderr_tail)
             # A time limit is the task's own doing, and long tasks are started side by side.
-            is_doubtful = outcome is Outcome.FAILED and self.node_count(campaign) > 1
+            has_others = len(campaign.state.terms.clusters) > 1 or self.node_count(campaign) > 1
+            is_doubtful = outcome is Outcome.FAILED and has_others
             health.note_failure(campaign, bundle.place, failure, now_s, has_other_nodes=is_doubtful)
         else:
             cluster.state.tasks_preempted += outcome.is_preemption
             campaign.cut_short(grant, ending, cluster.state.rules.max_time_s)
         return grant
+
+    def write_off(self, bundle: Bundle, campaign: Campaign, now_s: float) -> None:
+        """Stop waiting for a bundle that is out of reach. Its tasks may then run twice."""
+        state = bundle.state
+        for serial, grant in [item for item in reversed(bundle.grants.items()) if item[1].campaign == campaign.id]:
+            state.written_off[serial] = grant
+            # With a history, it can be found again among the ready tasks.
+            campaign.ready.setback(grant.task, grant.hint)
+            if grant.started_s is None:
+                self.released(bundle, [serial])
+            else:
+                ending = Ending(Outcome.LOST, max(0.0, state.heard_s - grant.started_s), cause=_OUT_OF_REACH)
+                self.ended(bundle, serial, ending, now_s)
+                self.given_up.append((bundle, grant, ending))
+        bundle.drain()
+
+    def would_count(self, bundle: Bundle, serial: int) -> bool:
+        """Whether a success under this serial number would be its task's first result."""
+        late = bundle.state.written_off.get(serial)
+        if late is None:
+            return serial in bundle.grants
+        campaign = self._campaigns.get(late.campaign)
+        # A workflow's policy has to know where each task runs, so there a late result is not taken.
+        is_plain = campaign is not None and not campaign.state.is_flow and late.task != EPILOGUE
+        return is_plain and campaign is not None and late.task in campaign.ready.setbacks
+
+    def _reinstate(self, bundle: Bundle, serial: int, ending: Ending, now_s: float) -> bool:
+        """Give a written-off grant its task again, if it has succeeded before any other attempt."""
+        is_first = ending.outcome is Outcome.DONE and self.would_count(bundle, serial)
+        grant = bundle.state.written_off.pop(serial, None)
+        if grant is None or not is_first:
+            return False
+        campaign = self._campaigns[grant.campaign]
+        if not self._claim_task(campaign, grant.task, now_s):
+            return False
+        bundle.grants[serial] = grant
+        bundle.tally(grant, campaign, 1)
+        return True
+
+    def _claim_task(self, campaign: Campaign, task: int, now_s: float) -> bool:
+        """Take it from wherever it is. Another attempt at it is killed."""
+        if (setback := campaign.ready.ready_setbacks.get(task)) is not None:
+            campaign.ready.take_setback(setback)
+            return True
+        for streak in campaign.state.streaks.values():
+            for failure in [it for it in streak.held if it.task == task]:
+                streak.held.remove(failure)
+                return True
+        for other in self._bundles.values():
+            for serial in [key for key, it in other.grants.items() if it.task == task and it.campaign == campaign.id]:
+                twin, _ = self._take_back(other, serial)
+                other.state.kill = (*other.state.kill, serial)
+                if twin.started_s is not None:
+                    ending = Ending(Outcome.STOPPED, now_s - twin.started_s, cause="it ended sooner on another cluster")
+                    campaign.spend(twin.cores * ending.run_s, twin.cores * ending.run_s)
+                    self.given_up.append((other, twin, ending))
+                return True
+        return False
+
+    def kill_needless(self, bundle: Bundle) -> None:
+        """Written-off attempts whose tasks have ended elsewhere."""
+        state = bundle.state
+        if needless := {serial for serial in state.written_off if not self.would_count(bundle, serial)}:
+            state.written_off = {serial: it for serial, it in state.written_off.items() if serial not in needless}
+            state.kill = (*state.kill, *sorted(needless))
+            bundle.touch()
 
     def left(self, bundle: Bundle) -> None:
         """The runner's goodbye gives back, in writing, all that it did not start."""

@@ -63,6 +63,9 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     streaks: dict[str, Streak] = {}
     avoided: dict[str, Avoidance] = {}
     proven_nodes: set[str] = set()
+    # Only with several clusters. By cluster: how many tasks succeeded and their mean time; how often it was set aside.
+    lengths: dict[str, tuple[int, float]] = {}
+    times_aside: dict[str, int] = {}
     prologues_done: set[str] = set()
     epilogues_due: set[str] = set()  # by the clusters' names
     epilogues_failed: dict[str, str] = {}  # with the cause
@@ -179,6 +182,8 @@ class BundleState(Struct, tag="bundle", kw_only=True):
     last_serial: int = 0
     tasks_granted: int = 0  # without those that came back unstarted
     core_s: dict[str, float] = {}  # by campaign
+    # Grants that were taken back while its cluster was out of reach. A success that comes in first still counts.
+    written_off: dict[int, Grant] = {}
     receipts_offset: int = 0
     orders_epoch: int = 0
     # What the runner is told. Recalls and stops reach every serial number up to the one given.
@@ -199,6 +204,7 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     decided_s: float | None = None
     poll_errors: int = 0
     poll_error: str = ""
+    unreachable_since_s: float | None = None
     submit_errors: int = 0
     submit_error: str = ""
     submit_after_s: float = 0.0

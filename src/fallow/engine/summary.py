@@ -2,6 +2,7 @@
 
 import math
 
+from fallow.engine import health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import LOSSES_BEFORE_REPORT, Campaign
 from fallow.engine.cluster import Cluster
@@ -67,7 +68,12 @@ def _bundles_of(engine: Engine, campaign: Campaign) -> list[Bundle]:
     return [
         bundle
         for bundle in engine.bundles.values()
-        if bundle.counts.get(campaign.id) or (bundle.state.cluster in own and bundle.state.gone_s is None)
+        if bundle.counts.get(campaign.id)
+        or (
+            bundle.state.cluster in own
+            and bundle.state.gone_s is None
+            and engine.clusters[bundle.state.cluster].is_awaited(bundle)
+        )
     ]
 
 
@@ -111,6 +117,8 @@ def _why(engine: Engine, campaign: Campaign) -> str:
 def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
     state, terms = cluster.state, campaign.state.terms
     bundles = [bundle.state for bundle in cluster.bundles.values()]
+    if (aside := campaign.state.avoided.get(health.whole(cluster.name))) is not None:
+        return f"every task failed ({aside.cause}), so the cluster is set aside for now"
     if state.poll_error or cluster.file_error:
         return state.poll_error or f"the bundles' folder cannot be used ({cluster.file_error})"
     if cluster.nodes and not any(
@@ -143,6 +151,13 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     notices = [
         f"node {place.rpartition('/')[2]} is avoided, since every task failed there ({avoidance.cause})"
         for place, avoidance in state.avoided.items()
+        if not place.endswith("/")
+    ]
+    notices += [
+        f"cluster {cluster_name(place)} is set aside, since every task failed there ({aside.cause})"
+        + ("; it will be tried again, with growing pauses" if campaign.unfinished else "")
+        for place in state.terms.clusters
+        if (aside := state.avoided.get(health.whole(place))) is not None
     ]
     notices += [
         f"the epilogue failed on {name} ({cause}); `fallow retry` runs it again"
@@ -155,6 +170,8 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     if not campaign.unfinished:
         return notices
     for name in state.terms.all_clusters:
+        if len(state.terms.clusters) > 1 and (error := engine.cluster(name).state.poll_error):
+            notices.append(f"cluster {cluster_name(name)} is set aside until it answers: {error}")
         if nodes := engine.cluster(name).state.avoided_until_s:
             notices.append(f"no runner starts on {', '.join(sorted(nodes))}, which fallow avoids for now")
     for bundle in engine.bundles.values():

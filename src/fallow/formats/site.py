@@ -6,9 +6,7 @@ from typing import Any
 from fallow.formats.toml import TomlFile, read_toml
 from fallow.model.errors import InputError
 from fallow.model.settings import CLUSTER_KEYS, Parser, Site, as_duration_s, as_text, parse_setting, whole_number
-from fallow.runner.stop_switch import is_stopped
-
-DEFAULT_SITE_FILE = "/etc/fallow/site.toml"
+from fallow.runner.stop_switch import DEFAULT_SITE_FILE, is_stopped
 
 
 def _as_stop(value: object) -> bool | str:

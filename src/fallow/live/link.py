@@ -15,6 +15,7 @@ from fallow.live.controller import Controller
 from fallow.live.ledger import Ledger
 from fallow.live.manner import manner_of, runner_settings
 from fallow.live.post import Post
+from fallow.live.remote_site import look_around
 from fallow.live.sensors.watch import ServerWatch
 from fallow.model.campaign import cluster_name, host_of
 from fallow.model.cluster import ClusterView, JobState, NormalJob, TaggedJob
@@ -29,7 +30,6 @@ log = logging.getLogger("fallow.driver")
 
 # Something worth an early poll gets one, but over time these add at most a quarter to the regular ones.
 _MOST_EARLY_POLLS, _EARLY_POLLS_PER_CYCLE = 3.0, 0.25
-_MOST_RECEIPT_READS_PER_S = 200
 
 
 class Surroundings(Protocol):
@@ -64,7 +64,8 @@ class Link:
         self._is_asked_to_hurry = True
         self._early_polls = _MOST_EARLY_POLLS
         self._closing_polls = 0
-        self._read_s = float("-inf")
+        self._epoch = epoch
+        self._away_s: float | None = None
 
     @property
     def is_elsewhere(self) -> bool:
@@ -78,18 +79,22 @@ class Link:
 
     @property
     def has_jobs(self) -> bool:
-        return bool(self.cluster.bundles or self.cluster.strays)
+        """Those on a remote cluster that is out of reach leave by themselves, and are not waited for if empty."""
+        return any(map(self.cluster.is_awaited, self.cluster.bundles.values())) or (
+            bool(self.cluster.strays) and not self.cluster.is_out_of_reach
+        )
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._call or self._to_submit or self._to_cancel)
+        return bool(self._call or self._to_submit or self._to_cancel or self._post.is_busy)
 
     def hurry(self) -> None:
         self._is_asked_to_hurry = True
+        self._post.hurry()
 
     def configure(self, site: Site, away_s: float | None, now_s: float) -> None:
         """Read the settings again. If they cannot be read, the last good ones hold."""
-        self._site = site
+        self._away_s = away_s
         try:
             settings = clusters.read(self._home, self.cluster.name, site)
             if self._scheduler is None or (settings != self._scheduler.settings and self._call is None):
@@ -99,6 +104,12 @@ class Link:
                 if self.cluster.state.poll_error != str(error):
                     self.cluster.poll_failed(str(error), now_s)
                 return
+        is_remote = bool(self._scheduler.settings.ssh)
+        self._site = site = clusters.remote_site(self._home, self._scheduler.settings.name) if is_remote else site
+        if is_remote and type(self._post) is Post:
+            from fallow.live.remote_post import RemotePost
+
+            self._post = RemotePost(self._ledger, self.cluster, self._epoch, self._around.in_background)
         self._controller.choose(self._scheduler.settings.controller)
         self._scheduler.reads_gantt = self._controller.reads_gantt and self.is_wanted
         users = [it.state.terms for it in self._engine.active() if self.cluster.name in it.state.terms.all_clusters]
@@ -111,9 +122,7 @@ class Link:
         if self._scheduler is None:
             return
         has_answer = self._call is not None and self._call[0].done()
-        if has_answer or is_rung or now_s >= self._read_s + self._read_period_s():
-            self._read_s = now_s
-            self._post.read_receipts(self._scheduler, now_s)
+        self._post.read_receipts(self._scheduler, now_s, is_urgent=has_answer or is_rung)
         if self._call is not None and has_answer:
             (future, take_answer), self._call = self._call, None
             try:
@@ -125,10 +134,14 @@ class Link:
         self._post.close_settled(self._scheduler, now_s)
         self.cluster.file_error = self._post.error
 
-    def _read_period_s(self) -> float:
-        return max(self.cluster.manner.read_s, len(self.cluster.bundles) / _MOST_RECEIPT_READS_PER_S)
-
     def _polled(self, view: ClusterView, now_s: float) -> None:
+        if self.cluster.manner.is_remote:
+            # The poll has brought word of its folder and its site's rules.
+            self.configure(self._site, self._away_s, now_s)
+            if not self.cluster.manner.folder:
+                # Its settings have just changed, so it has to be asked again.
+                self.hurry()
+                return
         prefix = self._home.tag_prefix(self.cluster.name)
         # The other tags are those of the user's other homes and clusters.
         own = [job for job in view.jobs if job.tag in self.cluster.bundles or job.tag.startswith(prefix)]
@@ -147,7 +160,7 @@ class Link:
                 if job.state not in (JobState.ENDED, JobState.ENDING)
                 and (job.tag not in bundles or bundles[job.tag].state.must_cancel)
             ]
-        self._post.prepare_orders()
+        self._post.prepare_orders(now_s)
 
     def _run_cycle(self, view: ClusterView, now_s: float) -> None:
         def gantt() -> list[NormalJob] | None:
@@ -161,6 +174,8 @@ class Link:
         seen = self._engine.observe(self.cluster, now_s, gantt, reading)
         if self.is_elsewhere:
             decision = HarvestDecision(reason=f"it runs only on {self._host}, and the driver is on {host_name()}")
+        elif self.cluster.manner.is_remote and self._site.stop is not None:
+            decision = HarvestDecision(reason=f"its operator has stopped fallow: {self._site.stop}")
         else:
             decision = self._controller.step(seen)
         prefix = self._home.tag_prefix(self.cluster.name)
@@ -201,7 +216,7 @@ class Link:
         scheduler = self._scheduler
         if scheduler is None:
             return
-        for tag in self._post.send_orders(scheduler):
+        for tag in self._post.send_orders(scheduler, now_s):
             self._around.ring(tag)
         if self._call is not None:
             return
@@ -216,13 +231,14 @@ class Link:
                 return scheduler.submit(launches)
 
             self._call = self._around.in_background(cancel_and_submit), self.cluster.submitted
-        elif now_s >= self.next_poll_s():
+        elif now_s >= self.next_poll_s() and not self._post.is_behind(now_s):
             self._spend_poll(now_s)
             known = [KnownJob(tag, it.state.job_id) for tag, it in self.cluster.bundles.items()]
             view = self._view_from_afar(now_s) if self.is_elsewhere else None
 
             def poll() -> ClusterView:
                 self.server.wait_for_first()
+                look_around(self._home, scheduler)
                 return view or scheduler.poll(known)
 
             self._call = self._around.in_background(poll), self._polled
@@ -237,17 +253,17 @@ class Link:
 
     def next_poll_s(self) -> float:
         state, cycle_s = self.cluster.state, self.cluster.manner.cycle_s
-        if self._scheduler is None or not (self.is_wanted or self.has_jobs):
+        if self._scheduler is None or not (self.is_wanted or self.cluster.bundles or self.cluster.strays):
             return float("inf")
         if state.polled_s is None:
             return 0.0
         least_s = max(min(1.0, cycle_s), self._site.min_poll_period_s) if self._scheduler.is_batch else 0.01
-        if self._is_asked_to_hurry:
+        if self._is_asked_to_hurry or self.cluster.is_back:
             # A single cycle from cron or from a user's command cannot wait for a later turn.
             is_one_off = self.cluster.manner.is_driver_away
             return state.polled_s + (self._site.min_poll_period_s * self._scheduler.is_batch if is_one_off else least_s)
         if state.poll_errors:
-            return state.polled_s + min(cycle_s * 2.0 ** min(state.poll_errors - 1, 10), max(4 * cycle_s, 30.0))
+            return state.polled_s + min(cycle_s * 2.0 ** min(state.poll_errors - 1, 10), self.cluster.longest_pause_s)
         if self._is_closing():
             return state.polled_s + min(cycle_s, least_s * 1.5 ** min(self._closing_polls, 30))
         if self._has_news() and (self._early_polls >= 1 or not self._scheduler.is_batch):
@@ -272,5 +288,5 @@ class Link:
         self._is_asked_to_hurry = False
 
     def next_due_s(self) -> float:
-        reading_s = self._read_s + self._read_period_s() if self.cluster.bundles else float("inf")
-        return reading_s if self._call is not None else min(reading_s, self.next_poll_s())
+        reading_s, is_behind = self._post.next_read_s(), self._post.is_behind(self._ledger.driver.clock_s)
+        return reading_s if self._call is not None or is_behind else min(reading_s, self.next_poll_s())

@@ -2,13 +2,14 @@
 
 import itertools
 import logging
+import math
 import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fallow.clusters.base import Scheduler, job_log
-from fallow.clusters.exchange import Operation, Read, Remove, Write
+from fallow.clusters.exchange import Read, Remove, Reply, Write
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending
 from fallow.engine.cluster import Cluster
@@ -29,11 +30,12 @@ log = logging.getLogger("fallow.driver")
 
 _READ_BYTES = 4 << 20
 _LOG_TAIL_BYTES = 2000
+_MOST_RECEIPT_READS_PER_S = 200
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 @dataclass
-class _Sent:
+class Sent:
     """What this driver has written to one bundle. A new driver starts from nothing and says it all again."""
 
     length: int = 0
@@ -52,9 +54,30 @@ class Post:
         self._cluster = cluster
         self._epoch = epoch
         self._driver_bell = driver_bell
-        self._sent: dict[str, _Sent] = {}
+        self._sent: dict[str, Sent] = {}
+        self._read_s = -math.inf
 
-    def read_receipts(self, scheduler: Scheduler, now_s: float) -> None:
+    @property
+    def is_busy(self) -> bool:
+        return False
+
+    def hurry(self) -> None:
+        """Cut short any pause after a failure."""
+
+    def is_behind(self, now_s: float) -> bool:
+        """Whether receipts may have lain unread for so long that a runner would wrongly seem silent."""
+        return False
+
+    def next_read_s(self) -> float:
+        return self._read_s + self._period_s() if self._cluster.bundles else math.inf
+
+    def _period_s(self) -> float:
+        return max(self._cluster.manner.read_s, len(self._cluster.bundles) / _MOST_RECEIPT_READS_PER_S)
+
+    def read_receipts(self, scheduler: Scheduler, now_s: float, *, is_urgent: bool) -> None:
+        if not is_urgent and now_s < self.next_read_s():
+            return
+        self._read_s = now_s
         bundles = [bundle for bundle in self._cluster.bundles.values() if not bundle.state.has_left]
         while bundles:
             replies = scheduler.exchange.perform([self._receipts_of(bundle) for bundle in bundles])
@@ -71,26 +94,32 @@ class Post:
             state = bundle.state
             tail = ""
             if not state.has_left:
-                everything = Read(self._receipts_of(bundle).path, state.receipts_offset, 1 << 40)
-                receipts, log_tail = scheduler.exchange.perform(
-                    [everything, Read(job_log(state.folder, bundle.tag), -_LOG_TAIL_BYTES)]
-                )
+                if (remains := self._remains(scheduler, bundle)) is None:
+                    continue
+                receipts, log_tail = remains
                 if receipts.error and not receipts.is_missing:
                     # Unreadable is not empty.
                     self.error = receipts.error
                     continue
                 self._take(bundle, receipts.data, now_s, is_final=True)
-                state.fate = scheduler.fate_in_log(log_tail.text) or state.fate
-                tail = " / ".join(log_tail.text.strip().splitlines()[-2:])[-300:]
+                state.fate = scheduler.fate_in_log(log_tail) or state.fate
+                tail = " / ".join(log_tail.strip().splitlines()[-2:])[-300:]
                 if bundle.grants or tail:
                     log.info("%s ended (%s) without a goodbye%s", bundle.tag, state.fate, tail and f": {tail}")
             for grant, ending in self._engine.receipts.close(bundle, now_s, tail):
-                attempt = {**(grant.printed or {}), "outcome": ending.outcome.value, "run_s": round(ending.run_s, 3)}
-                attempt["started"] = round(time.time() - (now_s - (grant.started_s or now_s)), 3)
-                self._record(bundle, grant, attempt)
+                self._record(bundle, grant, {**(grant.printed or {}), **_unreported(grant, ending, now_s)})
             self._sent.pop(bundle.tag, None)
             self._cluster.state.litter.append(bundle_folder(state.folder, bundle.tag))
             self._cluster.touch()
+
+    def _remains(self, scheduler: Scheduler, bundle: Bundle) -> tuple[Reply, str] | None:
+        """The rest of its receipts, and the end of its job's own output. None: not here yet."""
+        receipts, log_tail = scheduler.exchange.perform(self._last_reads(bundle))
+        return receipts, log_tail.text
+
+    def _last_reads(self, bundle: Bundle) -> list[Read]:
+        everything = Read(self._receipts_of(bundle).path, bundle.state.receipts_offset, 1 << 40)
+        return [everything, Read(job_log(bundle.state.folder, bundle.tag), -_LOG_TAIL_BYTES)]
 
     def _receipts_of(self, bundle: Bundle) -> Read:
         # Only the first start of a runner holds grants, so only its file matters.
@@ -131,7 +160,10 @@ class Post:
                 if "read_bytes" in receipt
                 else None,
             )
+            if (late := bundle.state.written_off.get(receipt["serial"])) is not None and late.started_s is not None:
+                receipt["was_counted"] = True
             if (grant := receipts.ended(bundle, receipt.pop("serial"), ending, now_s)) is not None:
+                self._record_given_up(now_s)
                 receipt.pop("at_s", None)
                 self._record(bundle, grant, receipt)
         elif kind == "release":
@@ -156,19 +188,35 @@ class Post:
 
     def _record(self, bundle: Bundle, grant: Grant, attempt: Record) -> None:
         state = bundle.state
-        folder = output_folder(state.folder, grant.campaign)
+        folder, file = self._where_output_is(bundle, grant.campaign)
         attempt.update(task=grant.task, cores=grant.cores, cluster=cluster_name(state.cluster), node=state.node)
         if self._cluster.manner.is_billed:
             attempt["job"] = state.job_id
         if "extents" in attempt.get("stdout", ()) or "extents" in attempt.get("stderr", ()):
-            attempt["output_file"] = f"{folder}/{bundle.tag}"
+            attempt["output_file"] = file
         self._ledger.record(grant.campaign, attempt, folder)
 
-    def prepare_orders(self) -> None:
+    def _where_output_is(self, bundle: Bundle, campaign_id: str) -> tuple[str, str]:
+        """The folder to remove with the campaign, and the file to read."""
+        folder = output_folder(bundle.state.folder, campaign_id)
+        return folder, f"{folder}/{bundle.tag}"
+
+    def _record_given_up(self, now_s: float) -> None:
+        """Attempts on any cluster that the engine has stopped waiting for."""
+        while self._engine.receipts.given_up:
+            bundle, grant, ending = self._engine.receipts.given_up.pop(0)
+            where = {"cluster": cluster_name(bundle.state.cluster), "node": bundle.state.node}
+            if (own := self._ledger.files.get(grant.campaign)) is not None:
+                own.results.add(
+                    {**_unreported(grant, ending, now_s), "task": grant.task, "cores": grant.cores, **where}
+                )
+
+    def prepare_orders(self, now_s: float) -> None:
         """Note, before the save, which bundles this driver will write to, so that the next can clear the file away."""
+        self._record_given_up(now_s)
         for bundle in self._addressees():
             if bundle.tag not in self._sent:
-                self._sent[bundle.tag] = _Sent(stale_epoch=bundle.state.orders_epoch)
+                self._sent[bundle.tag] = Sent(stale_epoch=bundle.state.orders_epoch)
                 bundle.state.orders_epoch = self._epoch
                 bundle.touch()
 
@@ -179,37 +227,41 @@ class Post:
             if not bundle.state.has_left and (bundle.state.has_greeted or bundle.state.last_serial)
         )
 
-    def send_orders(self, scheduler: Scheduler) -> list[str]:
+    def send_orders(self, scheduler: Scheduler, now_s: float) -> list[str]:
         """Write what the runners have not been told yet, and return the tags of those that should be woken."""
-        operations: list[Operation] = []
-        addressed: list[tuple[Bundle, _Sent]] = []
+        writes, state = self._compose(), self._cluster.state
+        if writes:
+            replies = scheduler.exchange.perform(list(writes.values()))
+            self.error = next((reply.error for reply in replies if reply.error), "")
+            for (tag, write), reply in zip(writes.items(), replies, strict=True):
+                if not reply.error:
+                    self._written(self._cluster.bundles[tag], write)
+        if state.litter:
+            litter, state.litter = state.litter, []
+            self._cluster.touch()
+            scheduler.exchange.perform([Remove(path) for path in litter])
+        return list(writes)
+
+    def _compose(self) -> dict[str, Write]:
+        writes = {}
         for bundle in self._addressees():
             sent = self._sent[bundle.tag]
             sent.pending += b"".join(map(fast_records.encode, self._news(bundle, sent)))
             if sent.pending:
-                operations.append(Write(self._orders_path(bundle, self._epoch), sent.length, sent.pending))
-                addressed.append((bundle, sent))
-        litter = self._cluster.state.litter
-        if litter:
-            self._cluster.state.litter = []
-            self._cluster.touch()
-        replies = scheduler.exchange.perform(operations) if operations else []
-        if replies:
-            self.error = next((reply.error for reply in replies if reply.error), "")
-        for (bundle, sent), reply in zip(addressed, replies, strict=True):
-            if not reply.error:
-                sent.length, sent.pending = sent.length + len(sent.pending), b""
-                if sent.stale_epoch:
-                    litter = [*litter, self._orders_path(bundle, sent.stale_epoch)]
-                    sent.stale_epoch = 0
-        if litter:
-            scheduler.exchange.perform([Remove(path) for path in litter])
-        return [bundle.tag for bundle, _ in addressed]
+                writes[bundle.tag] = Write(self._orders_path(bundle, self._epoch), sent.length, sent.pending)
+        return writes
+
+    def _written(self, bundle: Bundle, write: Write) -> None:
+        sent = self._sent[bundle.tag]
+        sent.length, sent.pending = sent.length + len(write.data), sent.pending[len(write.data) :]
+        if sent.stale_epoch:
+            self._cluster.state.litter.append(self._orders_path(bundle, sent.stale_epoch))
+            sent.stale_epoch = 0
 
     def _orders_path(self, bundle: Bundle, epoch: int) -> str:
         return f"{bundle_folder(bundle.state.folder, bundle.tag)}/orders.{epoch}"
 
-    def _news(self, bundle: Bundle, sent: _Sent) -> Iterable[Record]:
+    def _news(self, bundle: Bundle, sent: Sent) -> Iterable[Record]:
         state = bundle.state
         if not sent.length and not sent.pending:
             yield records.header("orders", bell=self._driver_bell)
@@ -232,7 +284,7 @@ class Post:
             yield from self._orders(bundle, sent, campaign_id, list(grants))
 
     def _orders(
-        self, bundle: Bundle, sent: _Sent, campaign_id: str, grants: list[tuple[int, Grant]]
+        self, bundle: Bundle, sent: Sent, campaign_id: str, grants: list[tuple[int, Grant]]
     ) -> Iterable[Record]:
         campaign, own = self._engine.campaigns[campaign_id], self._ledger.files.get(campaign_id)
         try:
@@ -269,6 +321,13 @@ class Post:
             files = [os.path.join(base, file) for file in maker.files(row)]
             orders.append((serial, grant.task, maker.values(row), *needs, files, *history))
         return orders
+
+
+def _unreported(grant: Grant, ending: Ending, now_s: float) -> Record:
+    """An attempt whose runner never said how it ended."""
+    started = round(time.time() - (now_s - (grant.started_s or now_s)), 3)
+    cause = {"cause": ending.cause} if ending.cause else {}
+    return {"outcome": ending.outcome.value, "run_s": round(ending.run_s, 3), "started": started, **cause}
 
 
 def _campaign_order(own: CampaignFiles, campaign: Campaign, place: str) -> Record:

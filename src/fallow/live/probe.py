@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
 from fallow.clusters.exchange import Read, Remove, Write
-from fallow.live.manner import file_system_of, manner_of, runner_settings
+from fallow.live.manner import bundles_folder, manner_of, runner_settings
 from fallow.model.cluster import ClusterUnavailable, JobState, TaggedJob
 from fallow.model.harvest import BundleRequest
 from fallow.model.settings import Site
@@ -81,7 +81,10 @@ def try_a_job(home: Home, scheduler: Scheduler, site: Site, wait_s: float, say: 
         if not is_over and not by_kind:
             reason = next((f" ({job.reason})" for job in jobs if job.reason), "")
             return [Finding("problem", "test job", f"it did not start in time{reason}; try again with a longer --wait")]
-        findings = [scheduler.landing(tag), *_judge(by_kind, log.text.strip() or submission.error, manner.folder)]
+        findings = [
+            scheduler.landing(tag),
+            *_judge(by_kind, log.text.strip() or submission.error, *bundles_folder(home, scheduler)),
+        ]
         return [finding for finding in findings if finding is not None]
     finally:
         with contextlib.suppress(ClusterUnavailable):
@@ -91,7 +94,7 @@ def try_a_job(home: Home, scheduler: Scheduler, site: Site, wait_s: float, say: 
         scheduler.exchange.perform([Remove(folder)])
 
 
-def _judge(by_kind: dict[str, Record], log: str, folder: str) -> list[Finding]:
+def _judge(by_kind: dict[str, Record], log: str, folder: str, file_system: str) -> list[Finding]:
     if "hello" not in by_kind:
         if "no Python" in log:
             return [Finding("problem", "python", log.splitlines()[-1].removeprefix("fallow: "))]
@@ -101,7 +104,7 @@ def _judge(by_kind: dict[str, Record], log: str, folder: str) -> list[Finding]:
         return [Finding("problem", "folder", f"no runner wrote to {folder}: {cause}; try --set folder=PATH")]
     hello, end = by_kind["hello"], by_kind.get("end")
     findings = [
-        Finding("ok", "folder", f"node {hello['node']} reads and writes {folder} ({file_system_of(folder)})"),
+        Finding("ok", "folder", f"node {hello['node']} reads and writes {folder} ({file_system})"),
         Finding("ok", "python", f"the node has Python {hello['python']}"),
     ]
     if end is None:

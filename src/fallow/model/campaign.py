@@ -115,6 +115,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     setup: str = ""
     stdout: str | None = None
     outputs: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # sent to clusters that are reached through ssh
     skip_existing: bool = False
     size: str | None = None  # the column that hints at a task's length
     size_of: str | None = None  # or the file whose size does

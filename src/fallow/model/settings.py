@@ -166,6 +166,7 @@ CLUSTER_KEYS: dict[str, tuple[str, Parser]] = {
     "sensor": ("sensor", as_sensor),
     "sensor_reference": ("sensor_reference", as_positive),
     "sensor_lag": ("sensor_lag_s", as_duration_s),
+    "ssh": ("ssh", as_host),
     "settle": ("settle_s", as_duration_s),
     "gpus": ("gpus", whole_number(0, 1000)),
     **{key: (key, as_words) for key in ("options", "driver_options")},

@@ -10,6 +10,12 @@ from fallow.model.template import CommandTemplate, PathTemplate, Row
 from fallow.model.words import WordsCommand, words_of
 
 
+def inside(folder: str, path: str) -> str | None:
+    """`path` counted from `folder`, or None if it lies outside."""
+    relative = os.path.relpath(os.path.join(folder, path), folder)
+    return None if relative.partition("/")[0] == ".." else relative
+
+
 class TaskMaker:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -24,6 +30,9 @@ class TaskMaker:
         self.numbers = [] if self.command is None else list(self.command.numbers)
         names = recipe.outputs if recipe.stdout is None else (recipe.stdout, *recipe.outputs)
         self.file_templates = [PathTemplate(name, columns) for name in names]
+        inputs = [PathTemplate(name, columns) for name in recipe.inputs]
+        self.common_inputs = [template.of(()) for template in inputs if not template.values]
+        self._inputs = [template for template in inputs if template.values]
         self._size_of = None if recipe.size_of is None else PathTemplate(recipe.size_of, columns)
 
     def values(self, row: Row) -> Sequence[str]:
@@ -33,6 +42,10 @@ class TaskMaker:
 
     def files(self, row: Row) -> list[str]:
         return [template.of(row) for template in self.file_templates]
+
+    def inputs(self, row: Row) -> list[str]:
+        """Without the common ones."""
+        return [template.of(row) for template in self._inputs]
 
     def spelled_out(self, row: Row) -> str:
         if self.command is None:

@@ -229,6 +229,9 @@ class Attempt(Child):
                     read_bytes=self.read_bytes, written_bytes=self.written_bytes, wait_s=round(self.wait_s, 3)
                 )
         if outcome in ("done", "skipped"):
+            if self.files and self.order.campaign["captured"] is None:
+                # From where a driver on another machine fetches them.
+                receipt["folder"] = self.order.campaign["folder"]
             if self.order.campaign["redirects_stdout"]:
                 receipt["stdout"] = {"file": os.path.join(self.order.campaign["folder"], self.order.files[0])}
         else:

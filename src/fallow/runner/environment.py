@@ -65,7 +65,11 @@ def to_bytes(text: str) -> bytes:
 
 def base_environment(campaign: Record, tag: str, is_batch_job: bool) -> Environment:
     """What the user had at submission, this job's own scheduler variables, and what the user asked for."""
-    environment = {to_bytes(name): to_bytes(value) for name, value in campaign["captured"].items()}
+    if campaign["captured"] is None:
+        # The campaign comes from another machine, so the user's login here stands in.
+        environment = dict(os.environb)
+    else:
+        environment = {to_bytes(name): to_bytes(value) for name, value in campaign["captured"].items()}
     if is_batch_job:
         for name in GPU_VARIABLES:
             environment.pop(name.encode(), None)

@@ -1,5 +1,7 @@
 """What this machine has left: idle cores and memory, within the affinity mask and the cgroup's limits."""
 
+import functools
+import glob
 import os
 from typing import Dict, Iterator, Optional, Set, Tuple
 
@@ -72,3 +74,20 @@ class Machine:
                 parts = path.rstrip("/").split("/")
                 for depth in range(1, len(parts) + 1):
                     yield f"{self._root}/sys/fs/cgroup/{controllers}" + "/".join(parts[:depth])
+
+
+def visible_gpus() -> int:
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return sum(device not in ("", "-1") for device in os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+    return len(glob.glob("/dev/nvidia[0-9]*"))
+
+
+@functools.lru_cache()
+def file_system_of(path: str) -> str:
+    path, mounts = os.path.realpath(path), [line.split() for line in read_text("/proc/self/mounts").splitlines()]
+    above = [(len(mount[1]), order, mount[2]) for order, mount in enumerate(mounts) if _is_within(path, mount[1])]
+    return max(above)[2] if above else "unknown"
+
+
+def _is_within(path: str, mount_point: str) -> bool:
+    return (path + "/").startswith(mount_point.replace("\\040", " ").rstrip("/") + "/")

@@ -4,6 +4,7 @@ import re
 
 from .processes import read_text
 
+DEFAULT_SITE_FILE = "/etc/fallow/site.toml"
 _STOP_IS_SET = re.compile(r"""^[^#\n]*\bstop["']?\s*=\s*(?:true|"{3}|'{3}|"[^"]|'[^'])""", re.MULTILINE)
 
 

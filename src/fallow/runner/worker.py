@@ -10,7 +10,7 @@ from typing import Dict, List, Optional, Set, Tuple
 from . import processes, records
 from .attempt import Attempt, Child
 from .doorbell import Doorbell
-from .environment import GPU_VARIABLES, scheduler_name_of_node
+from .environment import GPU_VARIABLES, scheduler_name_of_node, to_bytes
 from .flow_files import NodeFiles
 from .mailbox import Mailbox
 from .records import Record
@@ -142,7 +142,11 @@ class Worker:
         if self._is_due("site", _SITE_S) and is_stopped(self._launch["site_file"]):
             self._leave("stopped")
         if self._is_due("orders", self._launch["poll_s"]):
-            self._worklist.receive(self._mailbox.read_orders(), self._now_s)
+            orders = self._mailbox.read_orders()
+            for campaign in (it for it in orders if it["k"] == "campaign" and it["captured"] is None):
+                # A driver on another machine knows the tasks' folder only by a link.
+                campaign["folder"] = os.path.realpath(to_bytes(campaign["folder"])).decode("utf-8", "surrogateescape")
+            self._worklist.receive(orders, self._now_s)
             for child in self._children.values():
                 if self._worklist.must_stop(child.order) or (self._worklist.is_draining and isinstance(child, SetUp)):
                     child.stop("stopped", self._now_s, GRACE_S)

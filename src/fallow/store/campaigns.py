@@ -87,3 +87,8 @@ def remove(folder: Path) -> None:
     for name in files.list_folder(folder.parent):
         if name.startswith(".removed-"):
             shutil.rmtree(folder.parent / name, ignore_errors=True)
+
+
+def output_copy(folder: Path, tag: str) -> Path:
+    """Where the captured output of a remote cluster's bundle is kept on this machine."""
+    return folder / "output" / tag

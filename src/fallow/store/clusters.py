@@ -1,5 +1,6 @@
 """The clusters that the user has added: a TOML file each."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fallow.formats.site import read_settings
+from fallow.formats.site import read_settings, read_site_or_stop
 from fallow.formats.toml import read_toml
 from fallow.model.campaign import LOCAL, cluster_name, settings_of
 from fallow.model.errors import InputError, unknown_name
@@ -43,12 +44,33 @@ def read(home: Home, place: str, site: Site) -> ClusterSettings:
     """`place` is a cluster's name, perhaps with a campaign's own settings. Its options add to the cluster's."""
     name = cluster_name(place)
     path = path_of(home, name)
-    fields = read_settings(read_toml(path), CLUSTER_KEYS) if path.exists() else {"kind": LOCAL}
+    fields: dict[str, Any] = read_settings(read_toml(path), CLUSTER_KEYS) if path.exists() else {"kind": LOCAL}
+    site = remote_site(home, name) if fields.get("ssh") else site
     for field, value in (parse_setting(*item, CLUSTER_KEYS) for item in settings_of(place).items()):
         fields[field] = (*fields.get(field, site.defaults.get(field, ())), *value) if field == "options" else value
     if "kind" not in fields:
         raise InputError("the cluster has no kind", 'add kind = "slurm"', path=path)
     return under_site(name, fields, site)
+
+
+def keep_remote_site(home: Home, name: str, text: str) -> None:
+    """A copy of a remote cluster's site file, which holds while the cluster cannot be reached."""
+    path = _site_copy(home, name)
+    with contextlib.suppress(OSError):
+        if text != (path.read_text("utf-8") if path.exists() else ""):
+            files.make_folder(path.parent)
+            files.replace_whole(path, text.encode("utf-8", "replace"))
+
+
+def remote_site(home: Home, name: str) -> Site:
+    site = read_site_or_stop(str(_site_copy(home, name)))
+    # Another machine has no say in what this one runs or connects to.
+    defaults = {field: value for field, value in site.defaults.items() if field not in ("controller", "driver", "ssh")}
+    return replace(site, defaults=defaults)
+
+
+def _site_copy(home: Home, name: str) -> Path:
+    return home.state / "sites" / f"{name}.toml"
 
 
 def under_site(name: str, fields: Mapping[str, Any], site: Site) -> ClusterSettings:

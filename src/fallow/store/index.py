@@ -73,7 +73,7 @@ class ResultsIndex:
             if offset > stop:
                 self.length = offset
                 return
-            yield record["task"], record["outcome"] != "skipped", offset
+            yield record["task"], record["outcome"] != "skipped" and "was_counted" not in record, offset
 
     def of(self, tasks: Sequence[int]) -> dict[int, Indexed]:
         """Those of a few hundred tasks that have had an attempt."""

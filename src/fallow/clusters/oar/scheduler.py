@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
 from fallow.clusters.batch import DRIVER_JOB_REMEDY, lines_that_find_python
-from fallow.clusters.exchange import Exchange, Put, Run
+from fallow.clusters.exchange import Exchange, Operation, Put, Run
 from fallow.clusters.oar import site
 from fallow.clusters.oar.client import Client, sql_list, submission_from, walltime
 from fallow.clusters.oar.nodes import Layout
@@ -114,20 +114,15 @@ class Oar(Scheduler):
     def start(self, launch: Launch) -> Submission:
         return self.submit([launch])[0]
 
-    def submit(self, launches: Sequence[Launch]) -> list[Submission]:
-        """The files, then one job, then the rest if OAR took that one: a client that hangs cannot be killed."""
-        files = dict.fromkeys(it for launch in launches for it in (*launch.preparations(), self._put_script(launch)))
-        trouble = next((it.error for it in self.exchange.perform(list(files)) if it.error), "") if files else ""
-        submissions: list[Submission] = []
-        for group in (launches[:1], launches[1:]):
-            if trouble or not group:
-                submissions += [Submission(launch.tag, error=trouble, is_refused=True) for launch in group]
-                continue
-            commands = [self._oarsub(launch) for launch in group]
-            for launch, command, reply in zip(group, commands, self.client.try_all(*commands), strict=True):
-                submissions.append(submission_from(launch.tag, command, reply, is_pinned=bool(launch.request.node)))
-            trouble = "" if submissions[0].is_node_at_fault else submissions[0].error
-        return submissions
+    def files_of(self, launch: Launch) -> list[Operation]:
+        return [*launch.preparations(), self._put_script(launch)]
+
+    def start_all(self, launches: Sequence[Launch]) -> list[Submission]:
+        commands = [self._oarsub(launch) for launch in launches]
+        return [
+            submission_from(launch.tag, command, reply, is_pinned=bool(launch.request.node))
+            for launch, command, reply in zip(launches, commands, self.client.try_all(*commands), strict=True)
+        ]
 
     def cancel(self, jobs: Sequence[TaggedJob]) -> None:
         # It only files a request, and fails for one that is filed already.

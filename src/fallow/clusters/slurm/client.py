@@ -32,3 +32,9 @@ class Client(BatchClient):
             without=_HARMFUL_VARIABLES,
             also_look_in=self._settings.commands,
         )
+
+    def own_surroundings(self) -> list[str]:
+        """The user's SBATCH_ACCOUNT, SLURM_CONF and `sbatch` where the commands run, which may be another host."""
+        script = 'printf "%s\\0%s\\0%s" "$SBATCH_ACCOUNT" "$SLURM_CONF" "$(command -v sbatch)"'
+        (reply,) = self.try_all(Run(["/bin/sh", "-c", script]))
+        return values if len(values := reply.text.split("\0")) == 3 else ["", "", ""]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
 from fallow.clusters.batch import DRIVER_JOB_REMEDY, complaint, lines_that_find_python
-from fallow.clusters.exchange import Exchange, Run
+from fallow.clusters.exchange import Exchange, Reply, Run
 from fallow.clusters.slurm import replies, site
 from fallow.clusters.slurm.client import Client
 from fallow.clusters.slurm.options import SbatchOptions
@@ -211,9 +211,17 @@ class Slurm(Scheduler):
         return f"{first_line}\n# sbatch {shlex.join(self._sbatch_arguments(launch))}\n{rest}"
 
     def start(self, launch: Launch) -> Submission:
+        return self.start_all([launch])[0]
+
+    def start_all(self, launches: Sequence[Launch]) -> list[Submission]:
+        commands = [self._sbatch(launch) for launch in launches]
+        return list(map(self._submission, launches, commands, self.client.try_all(*commands)))
+
+    def _sbatch(self, launch: Launch) -> Run:
         script = self._script(launch).encode("utf-8", "surrogateescape")
-        command = self.client.command("sbatch", "--parsable", *self._sbatch_arguments(launch), stdin=script)
-        (reply,) = self.client.try_all(command)
+        return self.client.command("sbatch", "--parsable", *self._sbatch_arguments(launch), stdin=script)
+
+    def _submission(self, launch: Launch, command: Run, reply: Reply) -> Submission:
         job_id = replies.parse_job_id(reply.text)
         if job_id is not None and reply.exit_code == 0:
             is_expected = job_id.partition(";")[2] in (

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from dataclasses import dataclass
 
 from fallow.clusters.base import Finding
@@ -114,13 +113,14 @@ def discover(client: Client, settings: ClusterSettings, options: SbatchOptions) 
                 (f"use --partition {others[0]}" if others else "name a preemptible --partition or --qos")
                 + ", or insist with --allow-non-preemptible",
             )
+    account, slurm_conf, sbatch = client.own_surroundings()
     found: dict[str, object] = {
         "partition": partition,
         "qos": qos,
         # The driver may run from cron, with none of this environment.
-        "account": settings.account or os.environ.get("SBATCH_ACCOUNT"),
-        "slurm_conf": settings.slurm_conf or os.environ.get("SLURM_CONF"),
-        "commands": settings.commands or os.path.dirname(shutil.which("sbatch") or ""),
+        "account": settings.account or account,
+        "slurm_conf": settings.slurm_conf or slurm_conf,
+        "commands": settings.commands or os.path.dirname(sbatch),
     }
     limits = (facts.qos or {}).get(qos) or (facts.qos or {}).get(
         facts.partitions[partition.split(",")[0]].get("QoS", ""), {}

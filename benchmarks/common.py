@@ -19,7 +19,7 @@ def scratch() -> Iterator[Path]:
     """A working folder, with a state folder of its own."""
     before = os.getcwd()
     with tempfile.TemporaryDirectory(prefix="fallow-benchmark-") as folder:
-        os.environ["FALLOW_HOME"] = f"{folder}/home"
+        os.environ.update(FALLOW_HOME=f"{folder}/home", FALLOW_LOGIN_NODE="no")
         os.chdir(folder)
         try:
             yield Path(folder)

@@ -41,6 +41,7 @@ def test_add_and_check_say_what_is_wrong(on_oar):
     def refusal(*options):
         return on_oar.fallow("cluster", "add", "other", "--kind", "oar", *options, status=2).said
 
+    assert on_oar.json("cluster", "add", "plain", "--kind", "oar")["max_waiting_jobs"] == 30
     assert "not valid SQL" in refusal("--oarsub", "-p no_such_property=1")
     assert "besides fallow's own retries" in refusal("--oarsub", "-t idempotent")
     on_oar.fallow("cluster", "set", "old", "python=/no/python")

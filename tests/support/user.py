@@ -35,14 +35,13 @@ class User:
 
     def on_local(self, **settings):
         """Impolite by default: tests run side by side, and a polite runner would yield to them all."""
+        return self._with_cluster("local", {"kind": "local", "polite": False, "cores": 4, **settings})
+
+    def _with_cluster(self, name, settings):
         (self.home / "clusters").mkdir(parents=True, mode=0o700, exist_ok=True)
         self.home.chmod(0o700)
-        lines = [
-            f"{key} = {json.dumps(value)}\n"
-            for key, value in {"kind": "local", "polite": False, "cores": 4, **settings}.items()
-        ]
-        path = self.home / "clusters" / "local.toml"
-        path.write_text("".join(lines))
+        path = self.home / "clusters" / f"{name}.toml"
+        path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
         path.chmod(0o600)
         return self
 
@@ -51,12 +50,11 @@ class User:
         self.fallow("cluster", "add", "big", "--kind", "slurm", "--set", "cycle=2s", *arguments)
         return self
 
-    def on_oar(self, *arguments):
+    def on_oar(self):
+        """Without `cluster add`, whose questions to OAR would cost each test a second of processor time."""
         self.cluster = "old"
-        where = ", ".join(f"'{node}'" for node in self.oar_nodes)
-        options = ("--oarsub", f'-p "network_address IN ({where})"')
-        self.fallow("cluster", "add", "old", "--kind", "oar", "--set", "cycle=3s", *options, *arguments)
-        return self
+        options = ["-p", f"network_address IN ({', '.join(map(repr, self.oar_nodes))})"]
+        return self._with_cluster("old", {"kind": "oar", "cycle": "3s", "options": options})
 
     def _command(self, arguments):
         starts = arguments[0] in ("run", "submit") and "--cluster" not in arguments and self.cluster

@@ -13,6 +13,7 @@ from fallow.sim.generator import stream
 # As Park and Humphrey identified them, with the cap in percent.
 BLAST, WRF = FirstOrder(0.32, 6.38), FirstOrder(0.13, 1.28)
 _FULL_CAP_PERCENT = 100.0
+_ALARM_DELAY_S = 0.002
 
 
 class Response(NamedTuple):
@@ -60,8 +61,13 @@ class PacedRun(NamedTuple):
     steps: list[tuple[DeadlineObservation, DeadlineDecision]]
 
 
-def pace(program: SteppedProgram, pacing: Pacing, *, seed: int = 1, actuator_gain: float = 1.0) -> PacedRun:
-    """Run `program` to its end. The actuator lets through `actuator_gain` times the cap."""
+def pace(
+    program: SteppedProgram, pacing: Pacing, *, seed: int = 1, actuator_gain: float = 1.0, has_alarm: bool = True
+) -> PacedRun:
+    """Run `program` to its end. The actuator lets through `actuator_gain` times the cap.
+
+    A sensor with an alarm wakes the pacing, as one on the output does.
+    """
     ends_cpu_s = program.step_ends_cpu_s(seed)
     now_s = cpu_s = 0.0
     done, free_cores, steps = 0, None, []
@@ -71,9 +77,13 @@ def pace(program: SteppedProgram, pacing: Pacing, *, seed: int = 1, actuator_gai
         steps.append((seen, decision))
         most_cores = program.free_cores(now_s)
         cores = min(most_cores, math.inf if decision.cap_cores is None else decision.cap_cores * actuator_gain)
-        if cpu_s + cores * decision.period_s >= ends_cpu_s[-1]:
-            return PacedRun(now_s + (ends_cpu_s[-1] - cpu_s) / cores, steps)
-        now_s, cpu_s = now_s + decision.period_s, cpu_s + cores * decision.period_s
-        free_cores = cores if cores == most_cores else None
-        while ends_cpu_s[done] <= cpu_s:
+        period_s, alarm_at = decision.period_s, (has_alarm and decision.wake_at_progress) or math.inf
+        while ends_cpu_s[done] <= cpu_s + cores * period_s:
+            reached_s = (ends_cpu_s[done] - cpu_s) / cores
             done += 1
+            if done == program.steps:
+                return PacedRun(now_s + reached_s, steps)
+            if (program.reading(done) or 0.0) >= alarm_at:
+                period_s = min(period_s, reached_s + _ALARM_DELAY_S)
+        now_s, cpu_s = now_s + period_s, cpu_s + cores * period_s
+        free_cores = cores if cores == most_cores else None

@@ -276,8 +276,8 @@ class Pacer:
             "total": self._total(),
             "cpu_s": cpu_s,
             "own_cpu_s": time.process_time(),
-            "phases": max(gauge.phases - 1, 1),
-            "tail_s": self._ended_s - gauge.moved.time_s if is_at_rest else 0.0,
+            "phases": max(gauge.moves.phases - 1, 1),
+            "tail_s": self._ended_s - gauge.moves.last.time_s if is_at_rest else 0.0,
         }
         self._report("ended", ending)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fallow.model.deadline import DeadlineObservation, Stretch
 
@@ -14,10 +15,12 @@ _PHASE_LOG_RATIO, _PHASE_SCATTERS = 0.25, 3.0
 _FREE_CORES_MEMORY = 0.8
 _STRIDES_KEPT = 3
 _TINY_CPU_S = 1e-6
+# A program that works in batches reports each in a burst of lines, which a look may cut in two. Moves that follow a
+# jump this closely, as a share of the CPU time before it and outright, are part of it.
+_BURST_SHARE, _LONGEST_BURST_CPU_S = 0.1, 0.05
 
 
-@dataclass(slots=True)
-class _Mark:
+class _Mark(NamedTuple):
     time_s: float = 0.0
     progress: float = 0.0
     cpu_s: float = 0.0
@@ -25,29 +28,84 @@ class _Mark:
     looks: int = 0  # only those between which the program ran
 
 
-@dataclass(slots=True)
-class Gauge:
-    """Progress is measured against CPU time, which a cap and a competing load leave unchanged."""
+class Moves(NamedTuple):
+    """All that the sensor's moves have taught."""
 
-    now: _Mark = field(default_factory=_Mark)
-    moved: _Mark = field(default_factory=_Mark)  # when the reading last rose
-    anchor: _Mark = field(default_factory=_Mark)  # where the present stretch began
-    last_move: float = 0.0
-    gap_s: float = 0.0  # the usual time between two moves
+    last: _Mark = _Mark()  # when the reading last rose
+    anchor: _Mark = _Mark()  # where the present stretch began
+    size: float = 0.0  # of the last
+    gap_s: float = 0.0  # the usual time between two
     quantum: float = 0.0  # the sensor's smallest step
-    strides: list[float] = field(default_factory=list)  # the last moves; 0 for one that came at the very next look
+    strides: tuple[float, ...] = ()  # the last few sizes; 0 for a move that came at the very next look
     stretches: int = 0
     phases: int = 0
     phase_cpu_s: float = 0.0
     phase_progress: float = 0.0
     scatter: float = 0.0
-    free_core_s: float = 0.0
-    free_s: float = 0.0
 
     @property
     def cost_s(self) -> float:
         """CPU seconds for one unit of progress in the present phase. Known once the sensor has moved."""
-        return max(self.phase_cpu_s, _TINY_CPU_S) / self.phase_progress
+        return self.phase_cpu_s / self.phase_progress
+
+    @property
+    def stride(self) -> float:
+        """The jump that the sensor makes at a time, or 0 if it moves at every look."""
+        return min(self.strides, default=0.0)
+
+    def after_move(self, now: _Mark, look_cpu_s: float) -> "Moves":
+        """`look_cpu_s` is the CPU time since the look before, within which the move came."""
+        size = now.progress - self.last.progress
+        is_whole = size.is_integer() and self.quantum.is_integer()
+        moves = self._replace(
+            last=now,
+            size=size,
+            gap_s=(self.gap_s + now.time_s - self.last.time_s) / 2,
+            quantum=float(math.gcd(int(size), int(self.quantum))) if is_whole else min(size, self.quantum or size),
+            strides=(*self.strides[1 - _STRIDES_KEPT :], size if now.looks - self.last.looks > 1 else 0.0),
+        )
+        is_stretch_over = (
+            self.stretches < 2
+            or now.progress - self.anchor.progress >= _STRETCH_QUANTA * moves.quantum
+            or now.looks - self.anchor.looks >= _STRETCH_LOOKS
+        )
+        return moves._after_stretch(look_cpu_s) if is_stretch_over else moves
+
+    def _after_stretch(self, look_cpu_s: float) -> "Moves":
+        progress = self.last.progress - self.anchor.progress
+        cpu_s = max(self.last.cpu_s - self.anchor.cpu_s, _TINY_CPU_S)
+        # The first stretch holds the program's start-up, so it is only a stopgap.
+        is_new_phase, scatter = True, self.scatter
+        if self.stretches >= 2:
+            miss = abs(math.log(cpu_s / progress / self.cost_s))
+            rounding = min(self.quantum / progress, look_cpu_s / cpu_s)
+            threshold = max(_PHASE_LOG_RATIO + rounding, _PHASE_SCATTERS * scatter)
+            is_new_phase, scatter = miss > threshold, scatter + 0.15 * (min(miss, threshold) - scatter)
+        kept = 0.0 if is_new_phase else _COST_MEMORY
+        return self._replace(
+            anchor=self.last,
+            stretches=self.stretches + 1,
+            phases=self.phases + is_new_phase,
+            phase_cpu_s=kept * self.phase_cpu_s + cpu_s,
+            phase_progress=kept * self.phase_progress + progress,
+            scatter=scatter,
+        )
+
+
+@dataclass(slots=True)
+class Gauge:
+    """Progress is measured against CPU time, which a cap and a competing load leave unchanged."""
+
+    now: _Mark = field(default_factory=_Mark)
+    moves: Moves = field(default_factory=Moves)
+    before_burst: Moves = field(default_factory=Moves)
+    burst_ends_cpu_s: float = -1.0
+    free_core_s: float = 0.0
+    free_s: float = 0.0
+
+    @classmethod
+    def starting_at(cls, now_s: float) -> "Gauge":
+        return cls(_Mark(now_s), Moves(_Mark(now_s), _Mark(now_s)))
 
     @property
     def free_cores(self) -> float:
@@ -55,19 +113,14 @@ class Gauge:
         return max(self.free_core_s, _TINY_CPU_S) / self.free_s if self.free_s else 1.0
 
     @property
-    def stride(self) -> float:
-        """The jump that the sensor makes at a time, or 0 if it moves at every look."""
-        return min(self.strides, default=0.0)
-
-    @property
     def unseen_progress(self) -> float:
         """What the CPU used since the sensor last moved should have bought."""
-        return (self.now.cpu_s - self.moved.cpu_s) / self.cost_s
+        return (self.now.cpu_s - self.moves.last.cpu_s) / self.moves.cost_s
 
     @property
     def overdue(self) -> float:
         """How many times over the sensor should have moved by now."""
-        return self.unseen_progress / max([self.last_move, *self.strides])
+        return self.unseen_progress / max([self.moves.size, *self.moves.strides])
 
     def update(self, seen: DeadlineObservation, cap_cores: float | None) -> Stretch | None:
         """Take in a reading made after a time under `cap_cores`, and return the stretch that it ends, if any."""
@@ -77,60 +130,37 @@ class Gauge:
         is_bound = cap_cores is not None and (free_cores is None or free_cores > cap_cores)
         self.now = _Mark(
             seen.now_s,
-            max(before.progress, seen.progress or 0.0),
+            max(before.progress, float(seen.progress or 0.0)),
             before.cpu_s + used_s,
             before.offered_core_s + ((cap_cores or 0.0) * elapsed_s if is_bound else used_s),
             before.looks + (used_s > 0),
         )
         self._follow_free_cores(free_cores, used_s, elapsed_s)
-        if self.now.progress == before.progress:
-            return None
-        self._note_move()
-        return self._end_stretch(used_s) if self._is_stretch_over() else None
+        return None if self.now.progress == before.progress else self._take_move(before)
 
     def _follow_free_cores(self, free_cores: float | None, used_s: float, elapsed_s: float) -> None:
-        if free_cores is None and used_s > self.free_cores * elapsed_s:
+        if free_cores is None and used_s > self.free_cores * elapsed_s > 0:
             # Even under its cap it used more than it was thought able to.
-            free_cores = used_s / elapsed_s if elapsed_s > 0 else None
+            free_cores = used_s / elapsed_s
         if free_cores is not None:
             self.free_core_s = _FREE_CORES_MEMORY * self.free_core_s + free_cores * elapsed_s
             self.free_s = _FREE_CORES_MEMORY * self.free_s + elapsed_s
 
-    def _note_move(self) -> None:
-        move = self.last_move = self.now.progress - self.moved.progress
-        is_whole = move.is_integer() and self.quantum.is_integer()
-        self.quantum = float(math.gcd(int(move), int(self.quantum))) if is_whole else min(move, self.quantum or move)
-        is_jump = self.now.looks - self.moved.looks > 1
-        self.strides = [*self.strides[1 - _STRIDES_KEPT :], move if is_jump else 0.0]
-        self.gap_s += 0.5 * (self.now.time_s - self.moved.time_s - self.gap_s)
-        self.moved = self.now
-
-    def _is_stretch_over(self) -> bool:
-        progress = self.now.progress - self.anchor.progress
-        return (
-            self.stretches < 2
-            or progress >= _STRETCH_QUANTA * self.quantum
-            or self.now.looks - self.anchor.looks >= _STRETCH_LOOKS
-        )
-
-    def _end_stretch(self, last_look_cpu_s: float) -> Stretch:
-        now, anchor = self.now, self.anchor
-        progress, cpu_s = now.progress - anchor.progress, max(now.cpu_s - anchor.cpu_s, _TINY_CPU_S)
-        is_new_phase = True
-        if self.stretches:
-            miss = abs(math.log(cpu_s / progress / self.cost_s))
-            rounding = min(self.quantum / progress, last_look_cpu_s / cpu_s)
-            threshold = max(_PHASE_LOG_RATIO + rounding, _PHASE_SCATTERS * self.scatter)
-            is_new_phase = miss > threshold
-            self.scatter += 0.15 * (min(miss, threshold) - self.scatter)
-        # The first stretch holds the program's start-up, so it is only a stopgap.
-        is_new_phase = is_new_phase or self.stretches == 1
-        kept = 0.0 if is_new_phase else _COST_MEMORY
-        self.phase_cpu_s = kept * self.phase_cpu_s + cpu_s
-        self.phase_progress = kept * self.phase_progress + progress
-        self.phases += is_new_phase
-        self.stretches += 1
-        self.anchor = now
-        offered_core_s = max(now.offered_core_s - anchor.offered_core_s, _TINY_CPU_S)
-        # A new phase starts from the CPU really used: one odd stretch says little about the actuator.
-        return Stretch(now.time_s - anchor.time_s, progress, cpu_s if is_new_phase else offered_core_s, is_new_phase)
+    def _take_move(self, look_before: _Mark) -> Stretch | None:
+        now, replaced = self.now, self.moves
+        if look_before.cpu_s > self.burst_ends_cpu_s:
+            self.before_burst = replaced
+            if now.looks - replaced.last.looks > 2:
+                jump_cpu_s = now.cpu_s - replaced.last.cpu_s
+                self.burst_ends_cpu_s = now.cpu_s + min(_BURST_SHARE * jump_cpu_s, _LONGEST_BURST_CPU_S)
+        # Within a burst, what its first part seemed to teach is taken back.
+        base = self.before_burst
+        moves = self.moves = base.after_move(now, now.cpu_s - look_before.cpu_s)
+        if moves.stretches == base.stretches:
+            return None
+        span_s = now.time_s - base.anchor.time_s
+        if max(moves.phases, replaced.phases) > base.phases:
+            # A new phase starts from the CPU really used: one odd stretch says little about the actuator.
+            return Stretch(span_s, moves.phase_progress, moves.phase_cpu_s, is_new_phase=True)
+        offered_core_s = max(now.offered_core_s - base.anchor.offered_core_s, _TINY_CPU_S)
+        return Stretch(span_s, now.progress - base.anchor.progress, offered_core_s)

@@ -47,10 +47,10 @@ class Pacing:
     law_progress: float = 0.0
 
     def step(self, seen: DeadlineObservation) -> DeadlineDecision:
-        gauge = self.gauge
         if self.started_s is None:
-            self.started_s = self.law_stepped_s = gauge.now.time_s = gauge.moved.time_s = seen.now_s
-            gauge.anchor.time_s = seen.now_s
+            self.started_s = self.law_stepped_s = seen.now_s
+            self.gauge = Gauge.starting_at(seen.now_s)
+        gauge = self.gauge
         elapsed_s = seen.now_s - gauge.now.time_s
         if stretch := gauge.update(seen, self.last.cap_cores):
             is_new_phase = stretch.is_new_phase or bool(self.unused_stretch and self.unused_stretch.is_new_phase)
@@ -82,7 +82,9 @@ class Pacing:
 
     def _reason_not_to_pace(self, seen: DeadlineObservation) -> Mode | None:
         gauge = self.gauge
-        slack = max(_BACKWARDS_SHARE * (seen.total or gauge.now.progress), gauge.quantum * (gauge.stretches > 2))
+        slack = max(
+            _BACKWARDS_SHARE * (seen.total or gauge.now.progress), gauge.moves.quantum * (gauge.moves.stretches > 2)
+        )
         has_fallen = seen.progress is not None and seen.progress < gauge.now.progress - slack
         if has_fallen or self.last.mode is Mode.BACKWARDS:
             return Mode.BACKWARDS
@@ -90,27 +92,27 @@ class Pacing:
             return Mode.FINISHING
         if self._is_silent(seen):
             return Mode.SILENT
-        if not gauge.stretches:
+        if not gauge.moves.stretches:
             return Mode.STARTING
         return Mode.LEARNING if seen.total is None else None
 
     def _is_silent(self, seen: DeadlineObservation) -> bool:
         gauge = self.gauge
-        if seen.now_s - gauge.moved.time_s < max(1.0, _SILENT_SHARE * self.aim_s, 3 * gauge.gap_s):
+        if seen.now_s - gauge.moves.last.time_s < max(1.0, _SILENT_SHARE * self.aim_s, 3 * gauge.moves.gap_s):
             return False
         # A silence is not the sensor's fault while the cap keeps the program from its next step.
-        return not gauge.stretches or self.last.cap_cores is None or gauge.overdue > 3
+        return not gauge.moves.stretches or self.last.cap_cores is None or gauge.overdue > 3
 
     def _pace(self, seen: DeadlineObservation, elapsed_s: float) -> DeadlineDecision:
         gauge, now_s = self.gauge, seen.now_s
         assert seen.total is not None
         unreported = seen.total - gauge.now.progress
-        rest = unreported - min(gauge.unseen_progress, gauge.stride, 0.98 * unreported)
-        full_per_s = gauge.free_cores / gauge.cost_s
+        rest = unreported - min(gauge.unseen_progress, gauge.moves.stride, 0.98 * unreported)
+        full_per_s = gauge.free_cores / gauge.moves.cost_s
         flat_out_s, left_s = rest / full_per_s, self.aim_s - now_s
         load = flat_out_s / left_s if left_s > 0 else math.inf
         period_s = self._period_s(now_s)
-        if unreported > 1.5 * gauge.stride:
+        if unreported > 1.5 * gauge.moves.stride:
             share = load * (1 + self.reserve * load) if load < 1 else 1.0
         elif load < _SPRINT_LOAD and gauge.overdue < 1:
             # Nothing will correct a wrong guess of the last jump's cost, and the faster it runs the less that matters.
@@ -130,10 +132,10 @@ class Pacing:
             mode=Mode.LATE if is_late else Mode.HURRYING if cap_cores is None else Mode.PACED,
             cap_cores=None if is_late else cap_cores,
             period_s=period_s,
-            wake_at_progress=gauge.now.progress + max(3 * reference_per_s * period_s, gauge.quantum / 2),
+            wake_at_progress=gauge.now.progress + max(3 * reference_per_s * period_s, gauge.moves.quantum / 2),
             reference_per_s=reference_per_s,
             expected_end_s=max(self.aim_s, now_s + flat_out_s),
-            needed_cores=self._needed_cores(rest * gauge.cost_s, left_s),
+            needed_cores=self._needed_cores(rest * gauge.moves.cost_s, left_s),
             wanted_cores=gauge.free_cores if cap_cores is None or is_late else cap_cores,
         )
 
@@ -157,17 +159,18 @@ class Pacing:
         """Whether the last move outran the reference. It is waited out, which paces even a program that only sleeps."""
         gauge = self.gauge
         asked = self.planned + (self.last.reference_per_s or 0.0) * elapsed_s
-        self.planned = clamp(asked, gauge.now.progress - gauge.last_move, gauge.now.progress + gauge.last_move)
+        self.planned = clamp(asked, gauge.now.progress - gauge.moves.size, gauge.now.progress + gauge.moves.size)
         return gauge.now.progress - self.planned > tolerance
 
     def _is_late(self, now_s: float, end_s: float, load: float) -> bool:
         if self.last.mode is Mode.LATE and load > _RECOVERED_LOAD:
             return True
-        if end_s <= self.deadline_s + max(0.1, _LATE_SHARE * self.deadline_s) or self.gauge.stretches < 2:
+        if end_s <= self.deadline_s + max(0.1, _LATE_SHARE * self.deadline_s) or self.gauge.moves.stretches < 2:
             self.late_since_s = None
             return False
         if self.late_since_s is None:
+            # A program that pauses looks hopeless for as long as it does, so only one that has just moved is judged.
+            if self.gauge.moves.last.time_s < now_s <= self.deadline_s:
+                return False
             self.late_since_s = now_s
-        # A program that pauses looks hopeless for as long as it does, so only one that moves is judged.
-        judged_s = now_s if now_s > self.deadline_s else self.gauge.moved.time_s
-        return judged_s - self.late_since_s >= clamp(_CONFIRMING_SHARE * self.deadline_s, 0.5, 60.0)
+        return now_s - self.late_since_s >= clamp(_CONFIRMING_SHARE * self.deadline_s, 0.5, 60.0)

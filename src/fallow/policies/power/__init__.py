@@ -5,7 +5,7 @@ from typing import Any
 from fallow.model.errors import InputError
 from fallow.model.plugins import find_plugin
 
-DEFAULT_POLICY = "opportunistic"
+DEFAULT_POLICY = "auto"
 BUILT_IN_POLICIES = {
     name: f"fallow.policies.power.{place}"
     for name, place in {
@@ -13,6 +13,8 @@ BUILT_IN_POLICIES = {
         "opportunistic": "opportunistic:Opportunistic",
         "proportional": "proportional:Proportional",
         "inertial": "inertial:Inertial",
+        "budget": "budget:Budget",
+        "auto": "auto:Auto",
     }.items()
 }
 

@@ -25,6 +25,10 @@ class PowerObservation(Struct, frozen=True, gc=False):
     idle_since: Sequence[tuple[float, int]]
     # Off, or switching off.
     asleep: int
+    # Switching on.
+    booting: int
+    # Drawing power without computing: the idle and booting ones, and those that a job holds until its others are on.
+    standby: int
     # Cores that no job has claimed, and those of them on nodes that are on or switching on.
     free_cores: int
     warm_cores: int
@@ -38,7 +42,7 @@ class PowerObservation(Struct, frozen=True, gc=False):
     ended: Sequence[RunningJob]
     # What the cluster has drawn since the first step, by its nodes' figures.
     spent_j: float
-    # `seen.expected_starts()`: the scheduler's Gantt chart, worked out when called. Infinite where none is foreseen.
+    # `seen.expected_starts()`: the scheduler's Gantt chart for the first waiting jobs, worked out when called.
     expected_starts: Callable[[], Mapping[Job, float]]
     # `seen.nodes_for(cores)`: the nodes that a job would get now.
     nodes_for: Callable[[int], int]

@@ -20,6 +20,9 @@ from fallow.sim.power.meter import Meter
 from fallow.sim.power.unresponsiveness import Unresponsiveness
 from fallow.sim.scheduled import MAX_FRUITLESS_WAKES, ScheduledJobs
 
+# Real schedulers also plan only the top of the queue.
+_CHARTED_JOBS = 30
+
 
 class _Obedient(Scheduler):
     """Starts the job that the power policy has admitted."""
@@ -106,10 +109,13 @@ class PoweredJobs(ScheduledJobs):
         return self.platform.count_by_node(CoreSet.of_mask(self.machine.usable_by_bundles))
 
     def expected_starts(self, now_s: float) -> dict[Job, float]:
+        return self._expected_starts(super()._observe(now_s, (), (), False, False))
+
+    def _expected_starts(self, seen: Observation) -> dict[Job, float]:
         if self._postponed:
             # The scheduler has yet to hear of these, so a chart that it keeps is out of date.
-            return Scheduler.expected_starts(self._scheduler, super()._observe(now_s, (), (), False, False))
-        return self._scheduler.expected_starts(super()._observe(now_s, (), (), False, False))
+            return Scheduler.expected_starts(self._scheduler, seen)
+        return self._scheduler.expected_starts(seen)
 
     # The scheduler's side.
 
@@ -189,6 +195,8 @@ class PoweredJobs(ScheduledJobs):
             idle,
             self._idle_since,
             asleep,
+            machine.free & ~(asleep | nodes.touched(taken)) & (machine.booting | machine.halting),
+            idle | machine.booting | (nodes.touched(taken) & ~(nodes.touched(machine.working | machine.lent) | machine.halting)),
             machine.free_cores,
             warm_cores,
             self._queue.view,
@@ -245,7 +253,8 @@ class PoweredJobs(ScheduledJobs):
         self._idle = idle
 
     def _chart(self) -> dict[Job, float]:
-        return self.expected_starts(self._now_s)
+        seen = super()._observe(self._now_s, (), (), False, False)
+        return self._expected_starts(replace(seen, waiting=seen.waiting[:_CHARTED_JOBS]))
 
     def _nodes_for(self, cores: int) -> int:
         return self.machine.nodes.touched(self.machine.choose(cores, self.machine.free))

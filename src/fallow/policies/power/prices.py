@@ -1,0 +1,74 @@
+"""The two prices by which `auto` weighs waiting and wear against energy, each held by feedback."""
+
+from collections import deque
+from math import exp
+
+from fallow.policies.power.observation import PowerObservation
+
+# What opportunistic shutdown would switch with this idle time is the allowance of switches.
+_PEER_IDLE_S = 600.0
+_SWITCH_MARGIN = 0.93
+# A debt of this many days' allowance changes a price by a factor of e.
+_SETTLING_S = 3 * 86400.0
+_WIDEST_SWING = 4.0
+K = [8.0, 700.0]
+
+class _Account:
+    def __init__(self) -> None:
+        self.allowed = self._debt = 0.0
+
+    def pressure(self, spent: float, allowed: float, age_s: float) -> float:
+        """Book both, and return the debt in allowances of the settling time. It is bounded, so it cannot wind up."""
+        self.allowed += allowed
+        if self.allowed <= 0:
+            return 0.0
+        unit = self.allowed * min(0.12, _SETTLING_S / age_s)
+        self._debt = max(-_WIDEST_SWING * unit, min(_WIDEST_SWING * unit, self._debt + spent - allowed))
+        return self._debt / unit
+
+
+class Prices:
+    """In core-seconds of idling, which is what a warm reserve costs."""
+
+    def __init__(self, saving: float, cycle_loss_s: float, now_s: float, cores: int) -> None:
+        """`cycle_loss_s` is what switching off and on costs beyond idling for as long, in seconds of idling."""
+        # Of sparing one job the wait for a boot, and of sparing one core a switch off and on.
+        self.wait = self.switch = 0.0
+        # The share of its gain that waking a reserve is credited with, since a reserve that moves costs switches.
+        self.eagerness = 1.0
+        self._saving, self._cycle_loss_s = saving, cycle_loss_s
+        self._first_s = self._last_s = now_s
+        self._energy, self._switches = _Account(), _Account()
+        self._jobs = self._standby = self._asleep = 0
+        # The cores that the peer would have on: the greatest number in use within its idle time, with expiry times.
+        self._peer_peaks = deque([(cores, now_s + _PEER_IDLE_S)])
+        self._in_use = 0
+
+    def follow(self, seen: PowerObservation) -> None:
+        now_s, asleep = seen.now_s, seen.asleep.bit_count()
+        passed_s, self._last_s = now_s - self._last_s, now_s
+        self._jobs += len(seen.submitted)
+        woken, age_s = max(0, self._asleep - asleep), now_s - self._first_s + 1
+        lost = self._standby * passed_s + woken * self._cycle_loss_s
+        pressure = self._energy.pressure(lost, (1 - self._saving) * (self._standby + self._asleep) * passed_s, age_s)
+        self.wait = K[0] * self._energy.allowed / (self._jobs + 1) * exp(-pressure)
+        pressure = self._switches.pressure(woken, _SWITCH_MARGIN * self._peer_wakes(seen), age_s)
+        self.switch, self.eagerness = K[1] * exp(pressure), min(1.0, exp(1.5 - pressure))
+        self._standby, self._asleep = seen.standby.bit_count(), asleep
+
+    def note(self, switched_off: int, switched_on: int) -> None:
+        """Take in a decision's cores."""
+        self._standby += switched_on - switched_off
+        self._asleep += switched_off
+
+    def _peer_wakes(self, seen: PowerObservation) -> int:
+        now_s, peaks = seen.now_s, self._peer_peaks
+        in_use = seen.nodes.platform.cores - (seen.idle | seen.booting | seen.asleep).bit_count()
+        before, self._in_use = self._in_use, in_use
+        if in_use < before:
+            while peaks and peaks[-1][0] <= before:
+                peaks.pop()
+            peaks.append((before, now_s + _PEER_IDLE_S))
+        while peaks and peaks[0][1] < now_s:
+            peaks.popleft()
+        return max(0, in_use - max(before, peaks[0][0] if peaks else 0))

@@ -13,8 +13,8 @@ from fallow.policies.power.prices import Prices
 from fallow.policies.power.queue_outlook import QueueOutlook
 
 _DAY_S = 86400.0
-# A node is woken for the reserve only if that would pay at this share of the expected jobs.
-H = [1.0,1.0,0.5]
+# Nodes are woken for an early end only if that would pay at this share of its likelihood.
+_WAKING_CAUTION = 0.25
 _LONGEST_LULL_S = 3600.0
 
 
@@ -43,7 +43,7 @@ class Auto(PowerPolicy):
         self._boot_s = nodes.longest_boot_s
         self._arrivals = Arrivals(now_s, nodes.longest_boot_s)
         self._prices = Prices(self.saving, cycle_loss_s, now_s, nodes.platform.cores)
-        self._outlook = QueueOutlook(nodes.longest_boot_s)
+        self._outlook = QueueOutlook()
         # Entry n has the nodes that were switched off more than n times today.
         self._switched_off: list[int] = []
         self._day_end_s = now_s + _DAY_S
@@ -76,19 +76,23 @@ class Auto(PowerPolicy):
         wake = reserve = margin.worth_waking(steady, prices.wait * prices.eagerness)
         until_s, early, early_price = now_s + _LONGEST_LULL_S, [], 0.0
         if seen.waiting:
-            planned, planned_until_s = self._outlook.planned_cores(seen)
+            planned, planned_until_s = self._outlook.planned_cores(seen, self._boot_s)
             early, early_until_s = self._outlook.early_starts(seen)
             # While a job waits for a boot its cores are lost to the whole queue, and idle.
             cores = seen.waiting[0].cores
-            early_price = prices.wait * (1 + H[1] * len(seen.waiting) * cores / seen.nodes.platform.cores)
+            early_price = prices.wait * (1 + 0.5 * len(seen.waiting) * cores / seen.nodes.platform.cores)
             early_price += cores * self._boot_s
-            wake = max(reserve, planned, margin.worth_waking(early, early_price * H[2]))
+            wake = max(reserve, planned, margin.worth_waking(early, early_price * _WAKING_CAUTION))
             until_s = min(until_s, planned_until_s, early_until_s)
         if seen.warm_cores <= max(wake, margin.beside_jobs):
             return wake, wake, until_s
         bursts, bursts_until_s = self._arrivals.bursts(now_s, seen.free_cores)
         outlooks = (steady, prices.wait), (bursts, prices.wait), (early, early_price)
-        keep = margin.worth_keeping(outlooks, reserve, self._break_even_s + prices.switch)
+        core_price = self._break_even_s + prices.switch
+        keep = margin.worth_keeping(outlooks, reserve, core_price)
+        if seen.waiting and self._outlook.punctuality > 0.5:
+            # The chart holds, so a node that it needs soon is not worth a switch off and on.
+            keep = max(keep, self._outlook.planned_cores(seen, core_price * self._outlook.punctuality)[0])
         return max(keep, wake), wake, min(until_s, bursts_until_s) if keep > wake else until_s
 
     def _spare_nodes(self, seen: PowerObservation, spare_cores: int) -> int:

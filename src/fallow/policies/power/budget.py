@@ -118,7 +118,7 @@ class Budget(Opportunistic):
             if start_s <= now_s:
                 return head
             self._review_s = min(self._review_s, start_s + 0.001)
-        spare = free - head.cores + self._due.back_by(start_s) if start_s < inf else free
+        spare = free - head.cores + sum([run.job.cores for run in seen.running if run.due_s <= start_s]) if start_s < inf else free
         within_s, saving_w = time_until(start_s, now_s), plan.saving_w(head_w, head_s, start_s)
         # Whatever is as wide and as long as a job that was refused is refused too.
         refused_from_s: dict[int, float] = {}

@@ -27,6 +27,8 @@ class PowerObservation(Struct, frozen=True, gc=False):
     asleep: int
     # Switching on.
     booting: int
+    # Switching off, whoever has claimed them.
+    halting: int
     # Drawing power without computing: the idle and booting ones, and those that a job holds until its others are on.
     standby: int
     # Cores that no job has claimed, and those of them on nodes that are on or switching on.

@@ -11,7 +11,10 @@ _SWITCH_MARGIN = 0.93
 # A debt of this many days' allowance changes a price by a factor of e.
 _SETTLING_S = 3 * 86400.0
 _WIDEST_SWING = 4.0
-K = [8.0, 700.0]
+# Where the prices start, and stay while the accounts balance. A wait's is in mean allowances of energy per job.
+_WAIT_PRICE = 8.0
+_SWITCH_PRICE_S = 700.0
+
 
 class _Account:
     def __init__(self) -> None:
@@ -51,9 +54,9 @@ class Prices:
         woken, age_s = max(0, self._asleep - asleep), now_s - self._first_s + 1
         lost = self._standby * passed_s + woken * self._cycle_loss_s
         pressure = self._energy.pressure(lost, (1 - self._saving) * (self._standby + self._asleep) * passed_s, age_s)
-        self.wait = K[0] * self._energy.allowed / (self._jobs + 1) * exp(-pressure)
+        self.wait = _WAIT_PRICE * self._energy.allowed / (self._jobs + 1) * exp(-pressure)
         pressure = self._switches.pressure(woken, _SWITCH_MARGIN * self._peer_wakes(seen), age_s)
-        self.switch, self.eagerness = K[1] * exp(pressure), min(1.0, exp(1.5 - pressure))
+        self.switch, self.eagerness = _SWITCH_PRICE_S * exp(pressure), min(1.0, exp(1.5 - pressure))
         self._standby, self._asleep = seen.standby.bit_count(), asleep
 
     def note(self, switched_off: int, switched_on: int) -> None:

@@ -1,5 +1,6 @@
 """What `auto` foresees of the waiting jobs: the starts on the Gantt chart, and those that an early end would bring."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from heapq import heappop, heappush
 from itertools import islice
@@ -13,19 +14,24 @@ from fallow.policies.power.observation import PowerObservation
 # Of the running jobs of one width, the youngest few stand for all.
 _SAMPLED_JOBS = 6
 _YOUNGEST_S = 120.0
+_ON_TIME_S = 30.0
+_REMEMBERED_JOBS = 100
 
 
 class QueueOutlook:
-    def __init__(self, boot_s: float) -> None:
-        self._boot_s = boot_s
+    def __init__(self) -> None:
+        # The share of recent jobs that ran until they were due: how far the chart can be trusted.
+        self.punctuality = 0.5
         self._by_width: defaultdict[int, dict[Job, RunningJob]] = defaultdict(dict)
         # A heap of when running jobs are due, with ranks for ties. Those that have ended leave it late.
         self._dues: list[tuple[float, int, Job]] = []
-        self._planned = 0, -inf
+        # When the chart first takes more cores than ever before, and how many.
+        self._peaks: list[tuple[float, int]] | None = None
 
     def follow(self, seen: PowerObservation) -> None:
         by_width, dues = self._by_width, self._dues
         for run in seen.ended:
+            self.punctuality += ((run.due_s - seen.now_s < _ON_TIME_S) - self.punctuality) / _REMEMBERED_JOBS
             alike = by_width[run.job.cores]
             alike.pop(run.job, None)
             if not alike:
@@ -35,24 +41,23 @@ class QueueOutlook:
             heappush(dues, (run.due_s, run.job.rank, run.job))
         while dues and dues[0][2] not in by_width.get(dues[0][2].cores, ()):
             heappop(dues)
-        self._planned = 0, -inf
+        self._peaks = None
 
-    def planned_cores(self, seen: PowerObservation) -> tuple[int, float]:
-        """The free cores that the Gantt chart gives away within a boot time, and until when that holds."""
-        if seen.now_s < self._planned[1]:
-            return self._planned
-        soon_s = seen.now_s + self._boot_s + 1e-3
+    def planned_cores(self, seen: PowerObservation, within_s: float) -> tuple[int, float]:
+        """The free cores that the Gantt chart gives away within so long, and until when that holds."""
+        soon_s = seen.now_s + within_s + 1e-3
         if self._dues and self._dues[0][0] > soon_s and seen.waiting[0].cores > seen.free_cores:
-            return 0, self._dues[0][0] - self._boot_s
-        changes = [(start_s, job.cores) for job, start_s in seen.expected_starts().items()]
-        changes += [(run.due_s, -run.job.cores) for run in seen.running if run.due_s <= soon_s]
-        taken = most = 0
-        for time_s, cores in sorted(changes):
-            if time_s <= soon_s:
-                most = max(most, taken := taken + cores)
-        later_s = min((time_s for time_s, _ in changes if time_s > soon_s), default=inf)
-        self._planned = min(most, seen.free_cores), later_s - self._boot_s
-        return self._planned
+            return 0, self._dues[0][0] - within_s
+        if self._peaks is None:
+            changes = [(start_s, job.cores) for job, start_s in seen.expected_starts().items()]
+            changes += [(run.due_s, -run.job.cores) for run in seen.running]
+            self._peaks, taken = [(-inf, 0)], 0
+            for time_s, cores in sorted(changes):
+                if (taken := taken + cores) > self._peaks[-1][1]:
+                    self._peaks.append((time_s, taken))
+            self._peaks.append((inf, 0))
+        later = bisect_right(self._peaks, (soon_s, inf))
+        return min(self._peaks[later - 1][1], seen.free_cores), self._peaks[later][0] - within_s
 
     def early_starts(self, seen: PowerObservation) -> tuple[Rates, float]:
         """How many free cores the first waiting job would need if one job ended now, by increasing need.
@@ -68,5 +73,5 @@ class QueueOutlook:
                     age_s = max(now_s - run.start_s, 0.0) + _YOUNGEST_S
                     rate += 1 / (age_s * (1 + log(1 + min(run.job.requested_s, UNLIMITED_S) / age_s)))
                     youngest_s = min(youngest_s, age_s)
-                rates.append((wanted - width, rate * max(1.0, len(alike) / _SAMPLED_JOBS)))
+                rates.append((wanted - width, rate * (1 - self.punctuality) * max(1.0, len(alike) / _SAMPLED_JOBS)))
         return sorted(rates), now_s + youngest_s

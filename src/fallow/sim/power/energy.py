@@ -29,6 +29,7 @@ def counts_energy(scenario: Scenario, platform: Platform) -> bool:
 
 @dataclass
 class Energy:
+    section: PowerSection
     policy_name: str
     policy: PowerPolicy
     nodes: NodeMasks
@@ -53,7 +54,7 @@ class Energy:
             )
         tariffs = tariffs_of(scenario, None if workload.epoch_s is None else workload.epoch_s + origin_s)
         # In Batsim a delay leaves its hosts idle. The named models know no such thing.
-        return cls(name, policy, nodes, tariffs, workload.loads if any(it.power for it in platform.nodes) else {})
+        return cls(scenario.section(PowerSection), name, policy, nodes, tariffs, workload.loads if any(it.power for it in platform.nodes) else {})
 
     def scheduled(
         self,

@@ -60,7 +60,7 @@ class PoweredJobs(ScheduledJobs):
         self.unresponsiveness = Unresponsiveness(jobs)
         self.waited_for_boot: set[str] = set()
         # Harvesting's say: whether bundles count as work, and the idle cores that are wanted for more of them.
-        self.bundles_keep_nodes: Callable[[], bool] = lambda: True
+        self.bundles_keep_nodes = True
         self.cores_wanted_by_bundles = 0
         self._policy, self._first_s, self._loads = policy, first_s, loads
         self._can_sleep = sum(kind for model, kind in nodes.kinds if model.can_sleep)
@@ -181,8 +181,9 @@ class PoweredJobs(ScheduledJobs):
 
     def _step_policy(self, started: Sequence[RunningJob], ended: Sequence[RunningJob]) -> None:
         now_s, machine, nodes = self._now_s, self.machine, self.machine.nodes
-        taken = machine.claimed | machine.lent if machine.lent and self.bundles_keep_nodes() else machine.claimed
-        idle = self._can_sleep & ~(nodes.touched(taken) | machine.off | machine.halting | machine.booting)
+        taken = machine.claimed | machine.lent if machine.lent and self.bundles_keep_nodes else machine.claimed
+        taken, switching = nodes.touched(taken), machine.halting | machine.booting
+        idle = self._can_sleep & ~(taken | machine.off | switching)
         asleep = machine.asleep
         if machine.closed:
             idle, asleep = self._switch_off_down_nodes(idle), asleep & ~machine.closed
@@ -195,8 +196,9 @@ class PoweredJobs(ScheduledJobs):
             idle,
             self._idle_since,
             asleep,
-            machine.free & ~(asleep | nodes.touched(taken)) & (machine.booting | machine.halting),
-            idle | machine.booting | (nodes.touched(taken) & ~(nodes.touched(machine.working | machine.lent) | machine.halting)),
+            machine.free & switching & ~(asleep | taken),
+            machine.halting,
+            idle | machine.booting | (taken & ~(nodes.touched(machine.working | machine.lent) | machine.halting)),
             machine.free_cores,
             warm_cores,
             self._queue.view,

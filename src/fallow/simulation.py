@@ -9,6 +9,8 @@ from fallow.api.sweeps import Sweep, sweep
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError
 from fallow.model.jobs import Job, RunningJob
+from fallow.model.node_masks import NodeMasks
+from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
 from fallow.policies.scheduling.observation import Decision, Observation, Placed, Room
 from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.simulation import Simulation
@@ -36,9 +38,13 @@ __all__ = [
     "FlowWorld",
     "InputError",
     "Job",
+    "NodeMasks",
     "Observation",
     "Outcome",
     "Placed",
+    "PowerDecision",
+    "PowerObservation",
+    "PowerPolicy",
     "Room",
     "RunningJob",
     "Scheduler",

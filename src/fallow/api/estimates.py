@@ -1,4 +1,4 @@
-"""How much a cluster's own log says could be harvested."""
+"""How much a cluster's own log says could be harvested, or saved by switching nodes off."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fallow.api.shutdown_estimates import estimate_shutdown
 from fallow.api.simulations import ScenarioSource, input_files
 from fallow.formats.preemptible import find_preemptible
 from fallow.formats.scenario import Scenario, load_scenario
@@ -32,12 +33,14 @@ def estimate(
     lengths_s: Sequence[float] = DEFAULT_LENGTHS_S,
     cycle_s: float = 30.0,
     preemptible: Collection[str] = (),
+    shutdown_jobs: int | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """What `fallow estimate --json` prints. `source` and `settings` are those of `simulate`, and `out` is a page.
 
     `preemptible` names the partitions, queues or QOS whose jobs are harvest already taken; by default they are guessed.
+    Shutdown is tried on at most `shutdown_jobs` jobs: by default 30,000, and fewer on a large platform.
     """
     if not lengths_s or not all(time_s > 0 for time_s in (*lengths_s, cycle_s)):
         raise InputError("tasks and cycles need a length", "give durations above zero")
@@ -65,13 +68,15 @@ def estimate(
         assumptions.append("A partition's row covers its nodes, whoever ran there. Some share nodes, so rows overlap.")
     # An estimate writes no jobs.csv.
     assumptions += [re.sub(r", and jobs\.csv.*", ".", note) for note in schedule.notes]
+    shutdown, more = estimate_shutdown(given, schedule, (first_s, last_s), shutdown_jobs, simulation.epoch_s)
     result = {
         "log": Path(display_name(window.file)).name,
         "from_s": first_s,
         "to_s": last_s,
         "jobs": sum(run.end_s > first_s and run.start_s < last_s for run in schedule.runs),
         **yields_document(pools, lengths_s),
-        "assumptions": assumptions,
+        **({"shutdown": shutdown} if shutdown else {}),
+        "assumptions": assumptions + more,
     }
     if out is not None:
         with replacing(Path(out)) as file:

@@ -8,7 +8,7 @@ from typing import Any
 from fallow.api.following import OnProgress
 from fallow.api.options import CampaignOptions
 from fallow.api.reports import check_plot_format
-from fallow.api.sweeps import Point, run_points
+from fallow.api.sweeps import Plan, Point, run_plan
 from fallow.model.errors import InputError
 from fallow.model.status import CampaignStatus
 from fallow.policies.power.thesis_grid import thesis_settings
@@ -34,19 +34,26 @@ def thesis_grid(
     names = [Path(log).name for log in logs]
     if not logs or len(set(names)) < len(names):
         raise InputError("the grid needs logs of different names", "give each once, such as KTH-SP2 and SDSC-SP2")
-    grid = [{"policy": "auto"}, *thesis_settings()][: None if first is None else first + 1]
+    grid = [{"policy": "auto"}, *thesis_settings()]
     planned = [(log, setting) for setting in grid for log in logs]
     points: list[Point] = [
         {"workload.file": os.path.abspath(log), "power": _as_table(setting)} for log, setting in planned
     ]
-    scenario = {"workload": {"overrun": "drop"}}
-    status, runs = run_points(scenario, points, 1, settings or {}, Path(out), (), campaign, on_progress, "power-grid")
+    most_runs = len(points) if first is None else (first + 1) * len(logs)
+    plan = Plan({"workload": {"overrun": "drop"}}, settings or {}, points, most_runs=most_runs)
+    status, runs = run_plan(plan, Path(out), "power-grid", (), campaign or CampaignOptions(), on_progress)
     places = {tuple(point.items()): place for point, place in zip(points, planned, strict=True)}
-    done = [GridRun(Path(log).name, setting, run.result) for run in runs for log, setting in [places[tuple(run.point.items())]]]
+    done = [
+        GridRun(Path(log).name, setting, run.result)
+        for run in runs
+        for log, setting in [places[tuple(run.point.items())]]
+    ]
     return status, write_grid(Path(out), done, plot_format) if done else []
 
 
 def _as_table(setting: Mapping[str, str]) -> str:
     """Settings differ in their keys, so each gives the whole section."""
     is_bare = ("period_only", "future_switches", "share")
-    return "{" + ", ".join(f"{key} = {it}" if key in is_bare else f'{key} = "{it}"' for key, it in setting.items()) + "}"
+    return (
+        "{" + ", ".join(f"{key} = {it}" if key in is_bare else f'{key} = "{it}"' for key, it in setting.items()) + "}"
+    )

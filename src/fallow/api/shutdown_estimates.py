@@ -29,7 +29,11 @@ def estimate_shutdown(
     """The estimate's `shutdown` section, and its assumptions. `most_jobs` is by default what takes seconds."""
     platform = schedule.platform
     jobs = sorted(
-        (_limited(run.job) for run in schedule.runs if period_s[0] <= run.job.submit_s <= period_s[1] and not run.lost_attempt),
+        (
+            _limited(run.job)
+            for run in schedule.runs
+            if period_s[0] <= run.job.submit_s <= period_s[1] and not run.lost_attempt
+        ),
         key=lambda job: job.submit_s,
     )
     if most_jobs is None:

@@ -22,6 +22,7 @@ from fallow.api.following import OnProgress
 from fallow.api.options import CampaignOptions
 from fallow.api.reports import check_plot_format
 from fallow.api.simulations import ScenarioSource, blank_result, input_files
+from fallow.formats.power_settings import power_policy_of
 from fallow.formats.scenario import Scenario, load_scenario, parse_value
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError, unknown_name
@@ -49,6 +50,18 @@ class Sweep:
     folder: Path
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a sweep runs: the scenario with its settings, at each point, with so many seeds."""
+
+    source: ScenarioSource
+    settings: Mapping[str, Any]
+    points: list[Point]
+    seeds: int = 1
+    # Only the first so many runs, for now.
+    most_runs: int = MAX_RUNS
+
+
 def sweep(
     source: ScenarioSource,
     vary: Mapping[str, Sequence[object]],
@@ -67,21 +80,9 @@ def sweep(
     """
     check_plot_format(plot_format)
     folder, points = Path(out), _grid(vary, seeds)
-    base, fingerprint = _checked_base(source, settings or {}, points, axes)
     title = "scenario" if isinstance(source, Mapping) else Path(source).name
-    # Tasks read this copy, so that editing the scenario meanwhile cannot mix two versions.
-    copy = _write_copy(base, folder.absolute() / f"scenario-{fingerprint}.toml")
-    options = _campaign(campaign or CampaignOptions(), title, copy, points, base["seed"], seeds)
-    status = campaigns.run(options, on_progress)
-
-    planned = [(point, seed) for seed in range(base["seed"], base["seed"] + seeds) for point in points]
-    runs = [
-        SweepRun(point, seed, json.loads(task["output"]))
-        for (point, seed), task in zip(planned, results.results(status.name), strict=False)
-        if task["state"] == "done" and task["output"] and not task["output_is_cut"]
-    ]
-    for note in itertools.islice(dict.fromkeys(note for run in runs for note in run.result["notes"]), _MOST_NOTES):
-        log.info("Note: %s", note)
+    plan = Plan(source, settings or {}, points, seeds)
+    status, runs = run_plan(plan, folder, title, axes, campaign or CampaignOptions(), on_progress)
     rows = rows_of(runs)
     if rows:
         from fallow.report.sweep_document import write_sweep
@@ -90,6 +91,30 @@ def sweep(
     if rows and seeds > 1 and not any(value.margin for row in rows for value in row.estimates.values()):
         log.warning("every seed gave the same result: only generated jobs and random failures depend on it")
     return Sweep(status, rows, folder)
+
+
+def run_plan(
+    plan: Plan,
+    folder: Path,
+    title: str,
+    metrics: Sequence[str],
+    campaign: CampaignOptions,
+    on_progress: OnProgress | None,
+) -> tuple[CampaignStatus, list[SweepRun]]:
+    """Run or resume the campaign, and return the runs that have a result. Each will have these `metrics`."""
+    base, fingerprint = _checked_base(plan.source, plan.settings, plan.points, metrics)
+    # Tasks read this copy, so that editing the scenario meanwhile cannot mix two versions.
+    copy = _write_copy(base, folder.absolute() / f"scenario-{fingerprint}.toml")
+    status = campaigns.run(_campaign(campaign, title, copy, plan, base["seed"]), on_progress)
+    planned = [(point, seed) for seed in range(base["seed"], base["seed"] + plan.seeds) for point in plan.points]
+    runs = [
+        SweepRun(point, seed, json.loads(task["output"]))
+        for (point, seed), task in zip(planned, results.results(status.name), strict=False)
+        if task["state"] == "done" and task["output"] and not task["output_is_cut"]
+    ]
+    for note in itertools.islice(dict.fromkeys(note for run in runs for note in run.result["notes"]), _MOST_NOTES):
+        log.info("Note: %s", note)
+    return status, runs
 
 
 def parse_grid(assignments: Sequence[str]) -> dict[str, list[str]]:
@@ -128,7 +153,7 @@ def _as_typed(value: object) -> str:
 
 
 def _checked_base(
-    source: ScenarioSource, settings: Mapping[str, Any], points: list[Point], axes: tuple[str, str]
+    source: ScenarioSource, settings: Mapping[str, Any], points: list[Point], metrics: Sequence[str]
 ) -> tuple[dict[str, Any], str]:
     """The scenario that the tasks start from, and a digest of all that their results depend on.
 
@@ -148,6 +173,7 @@ def _checked_base(
         for point in points:
             scenario = Scenario(None, base, parsed(point))
             scheduler_of(scenario, notes=[])
+            power_policy_of(scenario, notes=[])
             files.update(input_files(scenario))
         digest = hashlib.sha256(repr((version("fallow"), base, points, os.getcwd())).encode(errors="backslashreplace"))
         for path in sorted(files):
@@ -160,7 +186,7 @@ def _checked_base(
         if (name := (error.path or "").removeprefix("--set ")) in points[0]:
             error.path = f"--vary {name}"
         raise
-    for name in axes:
+    for name in metrics:
         if name not in known:
             raise unknown_name("metric", name, known)
     return base, digest.hexdigest()[:8]
@@ -177,19 +203,18 @@ def _write_copy(base: dict[str, Any], path: Path) -> Path:
     return path
 
 
-def _campaign(
-    options: CampaignOptions, title: str, copy: Path, points: list[Point], first_seed: int, seeds: int
-) -> CampaignOptions:
+def _campaign(options: CampaignOptions, title: str, copy: Path, plan: Plan, first_seed: int) -> CampaignOptions:
     """Seeds change slowest, so that more of them only add tasks."""
+    points = plan.points
     stem = re.sub(r"[^A-Za-z0-9_]+", "-", title.partition(".")[0])[:30]
     name = options.name or f"sweep-{stem}-{hashlib.sha256(os.fsencode(copy)).hexdigest()[:8]}"
     tasks_before = next((status.tasks.total for status in watching.statuses() if status.name == name), 0)
     tasks = [
         {"scenario": os.fspath(copy), "seed": seed}
         | {f"setting{number}": f"{key}={value}" for number, (key, value) in enumerate(point.items(), start=1)}
-        for seed in range(first_seed, first_seed + max(seeds, tasks_before // len(points)))
+        for seed in range(first_seed, first_seed + max(plan.seeds, tasks_before // len(points)))
         for point in points
-    ]
+    ][: max(plan.most_runs, tasks_before)]
     changes = "".join(f" --set {{setting{number}}}" for number in range(1, len(points[0]) + 1))
     return dataclasses.replace(
         options,

@@ -33,12 +33,16 @@ def estimate(
     cycle: Annotated[str, typer.Option(metavar="TIME", help="How often holes are looked for.")] = "30s",
     from_time: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Skip this much of the log.")] = None,
     length: Annotated[str | None, typer.Option(metavar="TIME", help="Count only this much of it.")] = None,
+    shutdown_jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Try shutdown on at most so many jobs.", show_default="30,000"),
+    ] = None,
     columns: Columns = None,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write the answer as a page.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """How many core-hours could be harvested on this cluster, and how many would be wasted."""
+    """How many core-hours could be harvested on this cluster, how many wasted, and what shutdown would save."""
     from fallow.api import estimates
     from fallow.cli.simulation_progress import SimulationProgress
     from fallow.report.estimate import headline, tables
@@ -53,6 +57,7 @@ def estimate(
             lengths_s=lengths_s or estimates.DEFAULT_LENGTHS_S,
             cycle_s=duration_s(cycle, "--cycle"),
             preemptible=[name for names in preemptible or () for name in names.split(",")],
+            shutdown_jobs=shutdown_jobs,
             out=out,
             progress=progress.update,
         )

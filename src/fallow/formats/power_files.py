@@ -17,7 +17,9 @@ def write_power_files(folder: Path, record: PowerRecord) -> None:
         file.write(",".join(("time_s", "power_w", *STATES, "switches")) + "\n")
         for it in record.readings:
             idle = nodes - it.computing - it.switching_on - it.switching_off - it.off
-            cells = f"{it.power_w:.10g},{it.computing},{idle},{it.switching_on},{it.switching_off},{it.off},{it.switches}"
+            cells = (
+                f"{it.power_w:.10g},{it.computing},{idle},{it.switching_on},{it.switching_off},{it.off},{it.switches}"
+            )
             if cells != before:
                 file.write(f"{it.time_s:.6f},{cells}\n")
             before = cells

@@ -10,6 +10,7 @@ from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.units import format_duration
 from fallow.report.drawing import Period, house_style, image_bytes
+from fallow.report.energy_plots import draw_node_states, draw_power
 from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 from fallow.report.gantt import draw_gantt
 from fallow.report.harvest_plots import draw_control, draw_harvest
@@ -65,6 +66,14 @@ GANTT = Section(
 SECTIONS = (
     HARVEST,
     CONTROL,
+    Section("states", "Node states", "Means over equal slices of the time shown.", draw_node_states),
+    Section(
+        "power",
+        "Power and unresponsiveness",
+        "Unresponsiveness is the liquid load horizon: the time it would take to pour the waiting jobs' cores and"
+        " requested times into the space that the running jobs leave.",
+        draw_power,
+    ),
     GANTT,
     Section("load", "Utilisation and queue", "Means over equal slices of the time shown.", _if_jobs(draw_load)),
     Section("distributions", "Distributions", "Of the jobs submitted in the time shown.", _if_jobs(draw_distributions)),

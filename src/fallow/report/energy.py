@@ -47,6 +47,7 @@ def energy_figures(record: PowerRecord, runs: Sequence[Run], slowdown_threshold_
         figures["co2_kg"] = _billed(record, record.tariffs["carbon"], first_s) / 1000
     if budget := record.budget:
         figures["budget_joules"] = budget.energy_j
+        figures["budget_window_s"] = [budget.from_s, budget.to_s]
         figures["joules_in_budget_window"] = _spent_j(record, budget.to_s) - _spent_j(record, budget.from_s)
     if MONTH_S < end_s - first_s <= _MOST_MONTHS * MONTH_S:
         figures["months"] = list(_months(record, runs, first_s, slowdown_threshold_s))

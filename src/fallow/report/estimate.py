@@ -62,7 +62,25 @@ def tables(estimate: Mapping[str, Any]) -> list[Table]:
             for row, (_, use) in zip(rows, [*parts, ("", whole)], strict=True):
                 row += [f"{_hours(it['useful_h'])} / {_hours(it['wasted_h'])}" for it in use["harvest"]]
         found.append((f"{unit} by partition" if parts else f"{unit} in the log", header, rows))
-    return found
+    return found + ([_shutdown_table(estimate["shutdown"])] if "shutdown" in estimate else [])
+
+
+def _shutdown_table(shutdown: Mapping[str, Any]) -> Table:
+    always_on = shutdown["policies"][0]
+    bills = {label: key for label, key in (("Cost saved", "cost"), ("kg CO2 saved", "co2_kg")) if key in always_on}
+    rows = [
+        [
+            row["policy"],
+            *(_hours(row["kwh"]), _hours(row["saved_kwh"]), _share(row["saved_kwh"], always_on["kwh"])),
+            *(_hours(always_on[key] - row[key]) for key in bills.values()),
+            format_duration(row["mean_wait_s"]),
+            _share(row["jobs_waiting_for_boot"], shutdown["jobs"]),
+            f"{row['switches']:,}",
+        ]
+        for row in shutdown["policies"]
+    ]
+    header = ["Policy", "kWh", "Saved", "of all", *bills, "Mean wait", "Jobs that wait for a boot", "Switches"]
+    return "Or switch idle nodes off", header, rows
 
 
 def estimate_page(estimate: Mapping[str, Any]) -> str:

@@ -28,7 +28,12 @@ _CLOSE_UP_WAIT = 1.25
 _STYLES: dict[str, dict[str, Any]] = {
     family: {"color": colour_of(colour), "marker": marker, "s": size, "zorder": layer, "linewidths": 0}
     for family, colour, marker, size, layer in zip(
-        FAMILIES, (6, 4, 1, 5, 0, 2, 3, 6), "Pss^^oo*", (70, 22, 22, 18, 18, 12, 12, 150), (5, 4, 4, 3, 3, 2, 2, 6), strict=True
+        FAMILIES,
+        (6, 4, 1, 5, 0, 2, 3, 6),
+        "Pss^^oo*",
+        (70, 22, 22, 18, 18, 12, 12, 150),
+        (5, 4, 4, 3, 3, 2, 2, 6),
+        strict=True,
     )
 }
 
@@ -150,7 +155,9 @@ def _draw(points_by_log: Mapping[str, Sequence[_Point]], *, is_wide: bool) -> Fi
                     legend[family] = axes.scatter([it[column] for it in own], [it.saving for it in own], **style | size)
             if is_wide and label != "Switches":
                 axes.set_xscale("log", base=2)
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda it, _: f"{it / 1000:g}k" if it >= 1000 else f"{it:.3g}"))
+            axes.xaxis.set_major_formatter(
+                FuncFormatter(lambda it, _: f"{it / 1000:g}k" if it >= 1000 else f"{it:.3g}")
+            )
             axes.set_xlabel(label)
             axes.grid()
         panels[0].set(ylabel="Energy saved", title=shortened(log))
@@ -164,9 +171,17 @@ def _write_tables(folder: Path, runs: Sequence[GridRun]) -> None:
         return [run.log, family_of(run.setting), *map(run.setting.get, KEYS)]
 
     figures = (*_FIGURES, "jobs", "jobs_waiting_for_boot")
-    write_csv(folder / RUNS_FILE, ["log", "family", *KEYS, *figures], [[*named(run), *map(run.whole.get, figures)] for run in runs])
+    write_csv(
+        folder / RUNS_FILE,
+        ["log", "family", *KEYS, *figures],
+        [[*named(run), *map(run.whole.get, figures)] for run in runs],
+    )
     write_csv(
         folder / MONTHS_FILE,
         ["log", "family", *KEYS, "month", *figures[:-1]],
-        [[*named(run), number, *map(it.get, figures[:-1])] for run in runs for number, it in enumerate(run.months, start=1)],
+        [
+            [*named(run), number, *map(it.get, figures[:-1])]
+            for run in runs
+            for number, it in enumerate(run.months, start=1)
+        ],
     )

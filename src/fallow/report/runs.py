@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fallow.formats import run_folder
+from fallow.formats.power_files import HORIZON_FILE, POWER_FILE
 from fallow.formats.text import open_text
 from fallow.formats.toml import read_toml
 from fallow.model.errors import InputError
+from fallow.model.power import STATES
 from fallow.model.units import parse_duration_s
 from fallow.report.figures import headline_figures
 from fallow.report.harvested import Floats as Floats
@@ -50,6 +52,9 @@ class SavedRun:
     unusable_times_s: Floats
     unusable_cores: Floats
     harvest: Harvested | None = None
+    # The columns of power.csv up to the states, and those of horizon.csv.
+    power: Floats | None = None
+    horizons: Floats | None = None
 
     @property
     def platform_cores(self) -> int:
@@ -91,6 +96,9 @@ def _load(folder: Path, name: str) -> SavedRun:
         unusable_times_s=unusable[:, 0],
         unusable_cores=unusable[:, 1],
     )
+    if "energy" in result and (folder / POWER_FILE).exists():
+        power, _ = _table(folder / POWER_FILE, ["time_s", "power_w", *STATES])
+        run = replace(run, power=power, horizons=_table(folder / HORIZON_FILE, ["time_s", "horizon_s"])[0])
     return replace(run, harvest=_harvested(folder, run)) if "harvest" in result else run
 
 

@@ -41,12 +41,12 @@ def write_sweep(
     plot_format: str,
 ) -> None:
     settings, names = list(rows[0].point), list(rows[0].estimates)
-    _write_csv(
+    write_csv(
         folder / RUNS_FILE,
         [*settings, "seed", *names],
         [[*run.point.values(), run.seed, *map(dict(metrics_of(run.result)).get, names)] for run in runs],
     )
-    _write_csv(
+    write_csv(
         folder / TABLE_FILE,
         [*settings, "runs", *(name + suffix for name in names for suffix in ("", "_ci_low", "_ci_high"))],
         [[*row.point.values(), row.runs, *(b for name in names for b in row.estimates[name].bounds)] for row in rows],
@@ -117,7 +117,7 @@ def _label_axis(axis: Axis, name: str) -> None:
     )
 
 
-def _write_csv(path: Path, header: list[str], rows: list[list[Any]]) -> None:
+def write_csv(path: Path, header: list[str], rows: list[list[Any]]) -> None:
     with replacing(path) as file:
         cells = (map(spreadsheet_safe, row) for row in (header, *rows))
         csv.writer(file, lineterminator="\n").writerows(cells)

@@ -41,11 +41,8 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
     notes += assumptions + _selection_notes(workload, selection)
     outages = _outages(scenario, workload, selection, platform, notes)
     jobs: NormalJobs
-    energy = (
-        Energy.of(scenario, workload, platform, selection.origin_s, notes)
-        if counts_energy(scenario, platform)
-        else None
-    )
+    epoch_s = None if workload.epoch_s is None else workload.epoch_s + selection.origin_s
+    energy = Energy.of(scenario, workload, platform, epoch_s, notes) if counts_energy(scenario, platform) else None
     if scheduler is None:
         jobs = _replay(scenario, workload, selection, platform, outages, notes)
         if energy:
@@ -60,7 +57,7 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
                 "These jobs were scheduled anew, on one pool of cores. To replay them as they really ran, add"
                 " --policy recorded."
             )
-    return Simulation(jobs, selection.skipped, section.length_s, notes, energy)
+    return Simulation(jobs, selection.skipped, section.length_s, notes, energy, epoch_s)
 
 
 def workload_and_platform(scenario: Scenario) -> tuple[Workload, Platform, list[str]]:

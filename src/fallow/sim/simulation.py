@@ -26,10 +26,13 @@ class Simulation:
         window_s: float | None = None,
         notes: Sequence[str] = (),
         energy: Energy | None = None,
+        epoch_s: float | None = None,
     ) -> None:
         self.platform = jobs.platform
         self.window_s = window_s
         self.energy = energy
+        # The Unix time of second 0, if the log has dates.
+        self.epoch_s = epoch_s
         self.now_s = 0.0
         self._jobs = jobs
         self._skipped = skipped

@@ -56,7 +56,9 @@ class Budget(Opportunistic):
 
     def begin(self, nodes: NodeMasks, now_s: float) -> None:
         super().begin(nodes, now_s)
-        self._window = self.budget = EnergyBudget(self._energy_j, now_s + self.from_s, now_s + self.from_s + self.length_s)
+        self._window = self.budget = EnergyBudget(
+            self._energy_j, now_s + self.from_s, now_s + self.from_s + self.length_s
+        )
         # Each kind's nodes, what one draws with no job, and the most that it may draw above that.
         self._kinds = [
             (kind, floor_w := it.off_w if self.shutdown and it.can_sleep else it.idle_w, it.peak_w - floor_w)
@@ -66,7 +68,9 @@ class Budget(Opportunistic):
         # A job's nodes may have to finish switching off and to boot before it, and to switch off after it.
         self._halt_s = nodes.longest_halt_s if self.shutdown else 0.0
         self._lead_s = nodes.longest_boot_s + self._halt_s if self.shutdown else 0.0
-        least_j = self._floor_w * self.length_s + self._above_floor_w(nodes, nodes.all) * max(0, self._halt_s - self.from_s)
+        least_j = self._floor_w * self.length_s + self._above_floor_w(nodes, nodes.all) * max(
+            0, self._halt_s - self.from_s
+        )
         if self._energy_j < least_j:
             state = "switched off" if self.shutdown else "idle"
             cause = f"the cluster draws {format_energy(least_j)} in {format_duration(self.length_s)} even when {state}"
@@ -118,7 +122,11 @@ class Budget(Opportunistic):
             if start_s <= now_s:
                 return head
             self._review_s = min(self._review_s, start_s + 0.001)
-        spare = free - head.cores + sum([run.job.cores for run in seen.running if run.due_s <= start_s]) if start_s < inf else free
+        spare = (
+            free - head.cores + sum([run.job.cores for run in seen.running if run.due_s <= start_s])
+            if start_s < inf
+            else free
+        )
         within_s, saving_w = time_until(start_s, now_s), plan.saving_w(head_w, head_s, start_s)
         # Whatever is as wide and as long as a job that was refused is refused too.
         refused_from_s: dict[int, float] = {}
@@ -132,7 +140,8 @@ class Budget(Opportunistic):
             if (
                 plan.earliest_s(power_w, held_s, now_s, is_capped=False) <= now_s
                 and (self.rule == "save" or plan.is_under_cap(capped_w, held_s))
-                and plan.with_job(power_w, held_s).earliest_s(head_w, head_s, shadow_s, is_capped=is_capped) <= start_s + 1e-6
+                and plan.with_job(power_w, held_s).earliest_s(head_w, head_s, shadow_s, is_capped=is_capped)
+                <= start_s + 1e-6
             ):
                 return job
             refused_from_s[job.cores] = job.requested_s
@@ -147,7 +156,9 @@ class Budget(Opportunistic):
                 covered |= own
         if self.shutdown and (leaving := (seen.standby | seen.halting) & ~covered):
             # These go off before the window begins, or as soon as they can.
-            until_s = seen.now_s + (self._lead_s + self._halt_s if seen.standby & ~covered != seen.idle else self._halt_s)
+            until_s = seen.now_s + (
+                self._lead_s + self._halt_s if seen.standby & ~covered != seen.idle else self._halt_s
+            )
             releases.append((until_s, self._above_floor_w(nodes, leaving)))
         spent_j = 0.0 if self._spent_before_j is None else seen.spent_j - self._spent_before_j
         return Commitments(self._window, seen.now_s, spent_j, self._floor_w, releases)

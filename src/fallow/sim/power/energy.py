@@ -29,32 +29,31 @@ def counts_energy(scenario: Scenario, platform: Platform) -> bool:
 
 @dataclass
 class Energy:
-    section: PowerSection
     policy_name: str
     policy: PowerPolicy
     nodes: NodeMasks
     tariffs: Mapping[str, Tariff]
     # The profiles whose jobs compute for only a share of their time.
-    loads: Mapping[str, float]
+    loads: Mapping[str, float] = field(default_factory=dict)
+    section: PowerSection = field(default_factory=PowerSection)
     meter: Meter = field(init=False)
     # None for a replay.
     jobs: PoweredJobs | None = field(default=None, init=False)
 
     @classmethod
     def of(
-        cls, scenario: Scenario, workload: Workload, platform: Platform, origin_s: float, notes: list[str]
+        cls, scenario: Scenario, workload: Workload, platform: Platform, epoch_s: float | None, notes: list[str]
     ) -> "Energy":
         name = scenario.section(PowerSection).policy if scenario.has("power") else "none"
         policy, nodes = power_policy_of(scenario, notes), powered_nodes(scenario, platform)
         if name not in BUILT_IN_POLICIES:
             policy = Guarded(policy, name)
         if policy.switches_nodes and not all(model.can_sleep for model, _ in nodes.kinds):
-            notes.append(
-                "Hosts with no sleep_pstates stay on. To let them sleep, give off in a [[node_power]] section."
-            )
-        tariffs = tariffs_of(scenario, None if workload.epoch_s is None else workload.epoch_s + origin_s)
+            notes.append("Hosts with no sleep_pstates stay on, unless a [[node_power]] section gives their figures.")
+        tariffs = tariffs_of(scenario, epoch_s)
         # In Batsim a delay leaves its hosts idle. The named models know no such thing.
-        return cls(scenario.section(PowerSection), name, policy, nodes, tariffs, workload.loads if any(it.power for it in platform.nodes) else {})
+        loads = workload.loads if any(node.power for node in platform.nodes) else {}
+        return cls(name, policy, nodes, tariffs, loads, scenario.section(PowerSection))
 
     def scheduled(
         self,
@@ -70,9 +69,19 @@ class Energy:
         is_from_zero = _harvests(scenario) and (window.length_s or window.from_s is not None)
         first_s = 0.0 if is_from_zero or not jobs else jobs[0].submit_s
         try:
-            self.jobs = PoweredJobs(self.nodes, jobs, outages, scheduler, score, self.policy, first_s, self.loads)
+            return self.powered_jobs(jobs, outages, scheduler, score, first_s)
         except InputError as error:
             raise scenario.placed(error, "power", "energy") from None
+
+    def powered_jobs(
+        self,
+        jobs: Sequence[LoggedJob],
+        outages: Sequence[Outage],
+        scheduler: Scheduler,
+        score: Score | None,
+        first_s: float,
+    ) -> PoweredJobs:
+        self.jobs = PoweredJobs(self.nodes, jobs, outages, scheduler, score, self.policy, first_s, self.loads)
         self.meter = self.jobs.meter
         return self.jobs
 

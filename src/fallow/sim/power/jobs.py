@@ -1,6 +1,6 @@
 """Normal jobs on nodes that a power policy switches off and on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from heapq import heappop, heappush
 from math import inf
 

@@ -58,7 +58,7 @@ def estimate_shutdown(
     span_s = jobs[-1].submit_s - jobs[0].submit_s
     has_figures = given.has("node_power") or any(node.power for node in platform.nodes)
     assumptions = [
-        "For shutdown, all jobs were scheduled anew with EASY on one pool of cores, so compare its waits with one another."
+        "For shutdown, all jobs were scheduled anew with EASY on one pool of cores: compare these waits only."
         + " Nodes draw what Grid'5000's Taurus does: give yours in a scenario's [[node_power]]." * (not has_figures)
     ]
     if len(jobs) < all_jobs:

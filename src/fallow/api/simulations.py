@@ -89,7 +89,7 @@ def simulate(
             resolved["scheduler"]["policy"] = type(scheduler).__name__
         if controller is not None:
             resolved["harvest"]["controller"] = type(controller).__name__
-        write_run_folder(Path(out), schedule, resolved, result, rows, loads)
+        write_run_folder(Path(out), schedule, resolved, result, rows, loads, power)
     return Outcome(result, schedule, rows, power, loads)
 
 

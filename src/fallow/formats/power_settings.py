@@ -29,7 +29,7 @@ def power_policy_of(scenario: Scenario, notes: list[str]) -> PowerPolicy:
         factory = find_power_policy(section.policy)
     except InputError as error:
         raise scenario.placed(error, "power", "policy") from None
-    own, arguments = parameter_names(factory), {}
+    own, arguments = parameter_names(factory), dict[str, object]()
     for key, value in section.parameters.items():
         try:
             if key in own:
@@ -91,7 +91,7 @@ def tariffs_of(scenario: Scenario, epoch_s: float | None) -> dict[str, Tariff]:
             if section.repeat_s and steps[-1][0] - steps[0][0] >= section.repeat_s:
                 error = InputError(f"the {name} spans more than the time after which it repeats", "lengthen repeat")
                 raise scenario.placed(error, "power", "repeat")
-            tariffs[name] = Tariff(*zip(*steps, strict=True), repeat_s=section.repeat_s)
+            tariffs[name] = Tariff(tuple(it[0] for it in steps), tuple(it[1] for it in steps), section.repeat_s)
     return tariffs
 
 

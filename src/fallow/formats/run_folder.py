@@ -9,11 +9,13 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fallow.formats.power_files import HORIZON_FILE, POWER_FILE, write_power_files
 from fallow.formats.results import spreadsheet_safe
 from fallow.formats.text import open_text
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError
 from fallow.model.jobs import COMPLETED, Run, Schedule
+from fallow.model.power_record import PowerRecord
 
 JOBS_FILE = "jobs.csv"
 RESULT_FILE = "result.json"
@@ -23,7 +25,18 @@ OUTAGES_FILE = "outages.csv"
 TASKS_FILE = "tasks.csv"
 CONTROL_FILE = "control.csv"
 LOAD_FILE = "load.csv"
-_FILES = (JOBS_FILE, SCENARIO_FILE, RESULT_FILE, UNUSABLE_FILE, OUTAGES_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE)
+_FILES = (
+    JOBS_FILE,
+    SCENARIO_FILE,
+    RESULT_FILE,
+    UNUSABLE_FILE,
+    OUTAGES_FILE,
+    TASKS_FILE,
+    CONTROL_FILE,
+    LOAD_FILE,
+    POWER_FILE,
+    HORIZON_FILE,
+)
 
 JOB_COLUMNS = (
     "job_id,workload_name,profile,submission_time,requested_number_of_resources,requested_time,success,final_state,"
@@ -86,18 +99,19 @@ def write_run_folder(
     result: Mapping[str, Any],
     harvest: HarvestRows | None = None,
     loads: Iterable[LoadRow] | None = None,
+    power: PowerRecord | None = None,
 ) -> None:
     """The result comes last, so that a folder which has one is whole."""
     import tomli_w
 
-    for name in (RESULT_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE):
+    for name in (RESULT_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE, POWER_FILE, HORIZON_FILE):
         (folder / name).unlink(missing_ok=True)
     with replacing(folder / SCENARIO_FILE) as file:
         # TOML cannot hold a path that is not valid text, and the report must still be able to read this.
         file.write(_WRITTEN_MARK + tomli_w.dumps(scenario).encode(errors="replace").decode())
     with replacing(folder / JOBS_FILE) as file:
         file.write(JOB_COLUMNS + "\n")
-        file.writelines(map(_job_line, schedule.runs))
+        file.writelines(_job_line(run, power) for run in schedule.runs)
     with replacing(folder / UNUSABLE_FILE) as file:
         steps = zip(schedule.unusable_cores.times_s[1:], schedule.unusable_cores.values[1:], strict=True)
         file.write("time_s,cores\n")
@@ -110,6 +124,8 @@ def write_run_folder(
         )
     if harvest is not None:
         _write_harvest(folder, harvest)
+    if power is not None:
+        write_power_files(folder, power)
     if loads is not None:
         with replacing(folder / LOAD_FILE) as file:
             file.write(",".join(LoadRow._fields) + "\n")
@@ -173,12 +189,14 @@ def _time_cell(time_s: float | None) -> str:
     return "" if time_s is None else f"{time_s:.6f}"
 
 
-def _job_line(run: Run) -> str:
+def _job_line(run: Run, power: PowerRecord | None) -> str:
     job, run_s, turnaround_s = run.job, run.end_s - run.start_s, run.end_s - run.job.submit_s
     job_id = f"{job.id}#{run.lost_attempt}" if run.lost_attempt else job.id
+    energy = "-1" if power is None else f"{power.energy_j(run):.6f}"
     return (
         f"{job_id if job_id.isdigit() else _cell(job_id)},w0,{_cell(job.profile) if job.profile else 'delay'},"
         f"{job.submit_s:.6f},{job.cores},{job.requested_s if job.requested_s < inf else -1:.6f},"
         f"{run.state == COMPLETED:d},{run.state},{run.start_s:.6f},{run_s:.6f},{run.end_s:.6f},"
-        f"{run.start_s - job.submit_s:.6f},{turnaround_s:.6f},{turnaround_s / (run_s or 1e-5):.6f},{run.cores},-1,\n"
+        f"{run.start_s - job.submit_s:.6f},{turnaround_s:.6f},{turnaround_s / (run_s or 1e-5):.6f},"
+        f"{run.cores},{energy},\n"
     )

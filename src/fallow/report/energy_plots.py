@@ -29,7 +29,7 @@ def draw_node_states(runs: Sequence[SavedRun], period: Period) -> Figure | None:
             bands.append(axes.stairs(above, period.in_units(edges_s), baseline=below, fill=True, color=colour))
             below = above
         axes.set(ylabel="Nodes", ylim=(0, run.result["platform"]["nodes"]))
-        axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        axes.yaxis.get_major_locator().set_params(integer=True)
         axes.set_title(shortened(run.name) if len(runs) > 1 else "")
     period.label(panels[-1])
     labels = [state.replace("_", " ").capitalize() for state in STATES]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fallow.model.units import counted, format_duration
+from fallow.report.energy import energy_in_words
 
 PARTITION_HEADER = ["Partition", "Cores", "Jobs", "Mean wait", "Utilisation", "Core-hours", "GPU-hours"]
 _HOUR_S = 3600
@@ -46,6 +47,8 @@ def headline_figures(result: Mapping[str, Any]) -> dict[str, str]:
         if not result["jobs"]:
             figures = {"Platform": figures["Platform"]}
         figures |= _harvest_figures(result["harvest"], bool(result["jobs"]))
+    if "energy" in result:
+        figures |= energy_in_words(result["energy"], result["jobs"])
     if server := result.get("file_server"):
         figures["File server's load"] = f"mean {server['mean_load']:.2f}, highest {server['max_load']:.2f}"
         figures["Above the reference"] = (

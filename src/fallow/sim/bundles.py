@@ -14,6 +14,7 @@ from fallow.model.jobs import RunningJob
 from fallow.sim.file_server import FileServer
 from fallow.sim.generator import stream
 from fallow.sim.occupancy import Occupancy
+from fallow.sim.power.harvesting import PoweredOccupancy
 from fallow.sim.served_attempt import ServedAttempt
 from fallow.sim.simulation import Simulation
 from fallow.sim.tasks import CHECKPOINTED, DONE, KILLED, UNFINISHED, AttemptLog, Tasks
@@ -47,9 +48,8 @@ class Bundles:
         user: int = 0,
     ) -> None:
         self._server, self._user = server, user
-        self.occupancy: Occupancy[_Runner] = Occupancy(
-            simulation, section.victims, stream(seed, "victims"), self._preempt
-        )
+        kind = Occupancy if simulation.energy is None else PoweredOccupancy
+        self.occupancy: Occupancy[_Runner] = kind(simulation, section.victims, stream(seed, "victims"), self._preempt)
         self.attempts = AttemptLog(list(campaigns.values()))
         self.submitted = 0
         self.has_changed = True  # a bundle or a normal job came or went; the reader resets it

@@ -21,6 +21,7 @@ from fallow.sim.bundles import Bundles
 from fallow.sim.control_log import ControlLog
 from fallow.sim.controllers import Controller
 from fallow.sim.file_server import FileServer
+from fallow.sim.power.harvesting import PoweredOccupancy
 from fallow.sim.simulation import Simulation
 from fallow.sim.tasks import Tasks, totals
 
@@ -62,6 +63,10 @@ class Harvest:
         )
         self._bundles.end_s = simulation.window_s or inf
         self.attempts = self._bundles.attempts
+        occupancy = self._bundles.occupancy
+        self._powered = occupancy if isinstance(occupancy, PoweredOccupancy) else None
+        if self._powered:
+            self._powered.begin(section.cycle_s)
         self._cluster = self._engine.cluster(_CLUSTER)
         self._cluster.watch_traffic(server is not None)
         self._set_up_engine(scenario.sections(CampaignSection))
@@ -150,6 +155,7 @@ class Harvest:
         if now_s >= bundles.end_s:
             return
         is_due = bundles.has_changed or now_s >= self._holds_until_s or self._controller.is_due(now_s)
+        is_due = is_due or (self._powered is not None and self._powered.has_rule_changed)
         self.control.add(now_s, self._decide(now_s) if is_due else None)
         self._cycles += 1
         # Multiplied, not summed, so that rounding does not build up.
@@ -161,7 +167,10 @@ class Harvest:
     def _decide(self, now_s: float) -> ControlRow:
         engine, cluster, bundles = self._engine, self._cluster, self._bundles
         reading = self._server.reading() if self._server else None
-        decision = self._controller.step(engine.observe(cluster, now_s, self._gantt, reading))
+        seen = engine.observe(cluster, now_s, self._gantt, reading)
+        if self._powered:
+            self._powered.note_demand(seen.demands)
+        decision = self._controller.step(seen)
         bundles.has_changed, self._holds_until_s = False, now_s + decision.holds_for_s
         submitted = engine.plan(cluster, decision, self._tags.__next__, now_s)
         bundles.submit(submitted, [cluster.bundles[tag] for tag in decision.drain if tag in cluster.bundles])
@@ -197,6 +206,8 @@ class Harvest:
     def _end(self) -> None:
         self.is_over = True
         self._bundles.stop()
+        if self._powered:
+            self._powered.close()
         self._count_idle_time()
         for campaign in self._engine.campaigns.values():
             for group in campaign.state.failure_groups.values():

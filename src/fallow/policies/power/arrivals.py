@@ -136,8 +136,10 @@ class Arrivals:
         if now_s - self._refreshed_s > min(_REFRESH_S, (now_s - self._first_s) / 8):
             kept, self._refreshed_s = exp((self._refreshed_s - now_s) / _MEMORY_S), now_s
             self._sessions *= kept
-            for table in (*self._returns.values(), *self._backgrounds):
-                table.refresh(kept)
+            for returns in self._returns.values():
+                returns.refresh(kept)
+            for background in self._backgrounds:
+                background.refresh(kept)
 
     def steady(self, now_s: float, most_cores: int) -> Rates:
         """The jobs that no active user accounts for, by increasing need, at the pace of the last hours."""

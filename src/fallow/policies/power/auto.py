@@ -74,7 +74,7 @@ class Auto(PowerPolicy):
         margin = _Margin(seen.warm_cores - (seen.idle | seen.booting).bit_count(), size)
         steady = self._arrivals.steady(now_s, seen.free_cores)
         wake = reserve = margin.worth_waking(steady, prices.wait * prices.eagerness)
-        until_s, early, early_price = now_s + _LONGEST_LULL_S, [], 0.0
+        until_s, early, early_price = now_s + _LONGEST_LULL_S, Rates(), 0.0
         if seen.waiting:
             planned, planned_until_s = self._outlook.planned_cores(seen, self._boot_s)
             early, early_until_s = self._outlook.early_starts(seen)

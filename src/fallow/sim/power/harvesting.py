@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from random import Random
 
-from fallow.formats.power_sections import PowerSection
 from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.harvest import Demand
 from fallow.model.jobs import RunningJob
 from fallow.sim.occupancy import Occupancy, Tenant
+from fallow.sim.power.bundles_say import BundlesSay
 from fallow.sim.simulation import Simulation
 
 
@@ -45,21 +45,32 @@ class PoweredOccupancy(Occupancy[Tenant]):
                 self._change(node, sign * count)
         self._counted = idle
 
+    def begin(self, cycle_s: float) -> None:
+        """The power policy has its first say before the controller."""
+        # A controller needs a cycle to see a hole, and may need another to fill it.
+        self._grace_s, self._power_rule = 2 * cycle_s, self._rule_now()
+        self._jobs.bundles = BundlesSay(grace_s=self._grace_s if self._power_rule != "yield" else 0.0)
+
+    @property
+    def has_rule_changed(self) -> bool:
+        return self._rule_now() != self._power_rule
+
     def note_demand(self, demands: Sequence[Demand]) -> None:
-        """Once a cycle, apply the operator's rule for what bundles may do to nodes."""
-        jobs, rule = self._jobs, self._rule_now(self._energy.section)
-        wanted = sum(demand.count * demand.cores for demand in demands) if rule == "wake" else 0
-        say = rule != "yield", min(wanted, self._simulation.platform.cores)
-        if say != (jobs.bundles_keep_nodes, jobs.cores_wanted_by_bundles):
-            jobs.bundles_keep_nodes, jobs.cores_wanted_by_bundles = say
-            jobs.review(self._simulation.now_s)
+        """Apply the operator's rule for what bundles may do to nodes."""
+        rule = self._power_rule = self._rule_now()
+        wanted = min(sum(demand.count * demand.cores for demand in demands), self._simulation.platform.cores)
+        grace_s = self._grace_s if wanted and rule != "yield" else 0.0
+        if (say := BundlesSay(rule != "yield", grace_s, wanted if rule == "wake" else 0)) != self._jobs.bundles:
+            self._jobs.bundles = say
+            self._jobs.review(self._simulation.now_s)
 
     def close(self) -> None:
         for tenant in list(self._masks):
             self.vacate(tenant)
         self.note_demand(())
 
-    def _rule_now(self, section: PowerSection) -> str:
+    def _rule_now(self) -> str:
+        section = self._energy.section
         for name, threshold in (("price", section.bundles_below_price), ("carbon", section.bundles_below_carbon)):
             if threshold is not None and self._energy.tariffs[name].at(self._simulation.now_s)[0] >= threshold:
                 return "yield"

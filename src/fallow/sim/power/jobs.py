@@ -15,6 +15,7 @@ from fallow.policies.power.observation import PowerDecision, PowerObservation, P
 from fallow.policies.scheduling.observation import NO_CHANGE, Decision, Observation, Placed
 from fallow.policies.scheduling.orders import Score
 from fallow.policies.scheduling.scheduler import Scheduler
+from fallow.sim.power.bundles_say import BundlesSay
 from fallow.sim.power.machine import PoweredMachine
 from fallow.sim.power.meter import Meter
 from fallow.sim.power.unresponsiveness import Unresponsiveness
@@ -59,9 +60,7 @@ class PoweredJobs(ScheduledJobs):
         self.meter = Meter(nodes)
         self.unresponsiveness = Unresponsiveness(jobs)
         self.waited_for_boot: set[str] = set()
-        # Harvesting's say: whether bundles count as work, and the idle cores that are wanted for more of them.
-        self.bundles_keep_nodes = True
-        self.cores_wanted_by_bundles = 0
+        self.bundles = BundlesSay()
         self._policy, self._first_s, self._loads = policy, first_s, loads
         self._can_sleep = sum(kind for model, kind in nodes.kinds if model.can_sleep)
         self._masks: dict[Job, int] = {}
@@ -181,7 +180,7 @@ class PoweredJobs(ScheduledJobs):
 
     def _step_policy(self, started: Sequence[RunningJob], ended: Sequence[RunningJob]) -> None:
         now_s, machine, nodes = self._now_s, self.machine, self.machine.nodes
-        taken = machine.claimed | machine.lent if machine.lent and self.bundles_keep_nodes else machine.claimed
+        taken = machine.claimed | machine.lent if machine.lent and self.bundles.keeps_nodes else machine.claimed
         taken, switching = nodes.touched(taken), machine.halting | machine.booting
         idle = self._can_sleep & ~(taken | machine.off | switching)
         asleep = machine.asleep
@@ -198,7 +197,7 @@ class PoweredJobs(ScheduledJobs):
             asleep,
             machine.free & switching & ~(asleep | taken),
             machine.halting,
-            idle | machine.booting | (taken & ~(nodes.touched(machine.working | machine.lent) | machine.halting)),
+            (idle | machine.booting | taken) & ~(nodes.touched(machine.working | machine.lent) | machine.halting),
             machine.free_cores,
             warm_cores,
             self._queue.view,
@@ -212,7 +211,9 @@ class PoweredJobs(ScheduledJobs):
         )
         self._submitted = ()
         decision = self._policy.step(seen)
-        self._obey(decision if not self.cores_wanted_by_bundles else self._with_bundles_served(decision, seen))
+        if self.bundles.grace_s:
+            decision = self.bundles.amended(decision, seen, machine.lent.bit_count())
+        self._obey(decision)
         if now_s >= self.unresponsiveness.next_s:
             self.unresponsiveness.sample(seen, decision.usable_cores)
         computing = nodes.touched(machine.working | machine.lent)
@@ -232,13 +233,6 @@ class PoweredJobs(ScheduledJobs):
             scheduler.usable_cores = decision.usable_cores
         elif decision.start is not None and isinstance(scheduler, _Obedient):
             scheduler.admitted, self._scheduler_s = decision.start, now_s
-
-    def _with_bundles_served(self, decision: PowerDecision, seen: PowerObservation) -> PowerDecision:
-        """Keep or wake the nodes that bundles want, beyond the cores that they hold."""
-        lacking = self.cores_wanted_by_bundles + self.machine.lent.bit_count() - seen.warm_cores
-        kept = seen.nodes.covering(decision.switch_off, lacking + decision.switch_off.bit_count())
-        woken = decision.switch_on | seen.nodes.covering(seen.asleep, lacking)
-        return replace(decision, switch_off=decision.switch_off ^ kept, switch_on=woken)
 
     def _switch_off_down_nodes(self, idle: int) -> int:
         """The idle nodes that are left to the policy. Reserved ones stay as they are."""

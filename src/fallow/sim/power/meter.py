@@ -1,5 +1,7 @@
 """The record of what the nodes did and drew."""
 
+from collections.abc import Sequence
+
 from fallow.model.node_masks import NodeMasks
 from fallow.model.power import PowerReading
 
@@ -13,7 +15,7 @@ class Meter:
         self._all_idle_w = sum(model.idle_w * nodes.count(kind) for model, kind in nodes.kinds)
         # Each kind's nodes, and what each state draws above idle.
         self._kinds = [
-            (kind, *(w - it.idle_w for w in (it.computing_w, it.switching_on_w, it.switching_off_w, it.off_w)))
+            (kind, [w - it.idle_w for w in (it.computing_w, it.switching_on_w, it.switching_off_w, it.off_w)])
             for it, kind in nodes.kinds
         ]
         self._since_s = self._power_w = self._spent_j = 0.0
@@ -26,8 +28,10 @@ class Meter:
         count = self._count
         counts = count(computing), count(booting), count(halting), count(off)
         power_w = self._all_idle_w - self.undrawn_w
-        for kind, computing_w, booting_w, halting_w, off_w in self._kinds:
-            own = counts if len(self._kinds) == 1 else [count(it & kind) for it in (computing, booting, halting, off)]
+        for kind, (computing_w, booting_w, halting_w, off_w) in self._kinds:
+            own: Sequence[int] = counts
+            if len(self._kinds) > 1:
+                own = [count(nodes & kind) for nodes in (computing, booting, halting, off)]
             power_w += own[0] * computing_w + own[1] * booting_w + own[2] * halting_w + own[3] * off_w
         if self.readings and now_s == self._since_s:
             self.readings.pop()

@@ -152,7 +152,7 @@ class Runner:
         """A number in place of the outcome is an exit code."""
         outcome, exit_code = ("failed", outcome) if isinstance(outcome, int) else (outcome, int(outcome != "done"))
         order, _, _ = self.running.pop(serial)
-        self.worklist.end(order)
+        self.worklist.end(order, outcome)
         run_s = self.world.ended(order, outcome)
         self.post({"k": "end", "serial": serial, "outcome": outcome, "exit_code": exit_code, "run_s": run_s})
 

@@ -60,7 +60,12 @@ def propose(home: Home, now: Expanded, given: Given, site: Site, warn: Warn) -> 
         terms=terms,
         parts=(),
         driver=accepting.driver_mode(home, given, terms.clusters, site, before.driver if before else "process"),
-        flow=replace(flow, source=_source_of(now), scheduler=given.get("scheduler", flow.scheduler)),
+        flow=FlowSpec(
+            file=flow.file,
+            source=_source_of(now),
+            scheduler=given.get("scheduler", flow.scheduler),
+            deadline=time.time() + given["deadline"] if "deadline" in given else None,
+        ),
     )
     stored = flows.read_flow(home.campaigns / name, flow.file) if before else None
     results = _successes(home, before, stored) if before and stored else {}

@@ -16,11 +16,14 @@ from fallow.formats.workflows import read_flow
 from fallow.model.campaign import CampaignSpec
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.flow_options import FLOW_OPTIONS
+from fallow.model.settings import as_period_s, one_of
 from fallow.model.status import CampaignStatus
 from fallow.policies.workflow.choice import SCHEDULERS
 from fallow.store.home import Home
 
 log = logging.getLogger("fallow")
+
+_OWN_CHECKS = {"scheduler": one_of("scheduler", *SCHEDULERS), "deadline": as_period_s}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class PlannedTask:
 def run_flow(flow: Flow | PathLike, on_progress: OnProgress | None = None, **options: Any) -> CampaignStatus:
     """Run what is outdated of a workflow or a TOML file, and return when it has ended or has paused itself.
 
-    `options` are `scheduler` and the flags of `fallow flow run`, named as in CampaignOptions. Ctrl-C stops the tasks
+    `options` are the flags of `fallow flow run`, such as `cluster="big"` or `deadline="2h"`. Ctrl-C stops the tasks
     and raises KeyboardInterrupt; the same call resumes.
     """
     home, spec, _ = accept_flow(flow, options)
@@ -63,19 +66,24 @@ def accept_flow(flow: Flow | PathLike, options: dict[str, Any]) -> tuple[Home, C
 
 
 def _checked(source: Flow | PathLike, options: dict[str, Any]) -> tuple[Expanded, Given]:
-    for option in options.keys() - {*FLOW_OPTIONS, "scheduler"}:
-        raise unknown_name("option", option, (*FLOW_OPTIONS, "scheduler"))
+    for option in options.keys() - {*FLOW_OPTIONS, *_OWN_CHECKS}:
+        raise unknown_name("option", option, (*FLOW_OPTIONS, *_OWN_CHECKS))
     flow = source if isinstance(source, Flow) else read_flow(source)
-    given = CampaignOptions(**{key: value for key, value in options.items() if key != "scheduler"}).checked()
-    if (scheduler := options.get("scheduler")) is not None:
-        if scheduler not in SCHEDULERS:
-            raise unknown_name("scheduler", scheduler, SCHEDULERS).at("--scheduler")
-        given["scheduler"] = scheduler
+    given = CampaignOptions(**{key: value for key, value in options.items() if key in FLOW_OPTIONS}).checked()
+    for key, check in _OWN_CHECKS.items():
+        try:
+            given |= {} if options.get(key) is None else {key: check(options[key])}
+        except InputError as error:
+            raise error.at(f"--{key}") from None
     own = _own_options(flow)
     now = expand(flow)
     if not os.path.isdir(now.folder):
         raise InputError("the workflow's folder does not exist", "make it first", path=now.folder)
     now.refuse_missing_inputs()
+    for task, recipe in enumerate(now.recipes if "deadline" in given else ()):
+        if recipe.expect_s is None:
+            cause = f"--deadline needs to know how long {recipe.step!r} takes"
+            raise now.fault(task, "name", cause, 'add a guess, like expect = "10m"')
     return now, {**own, **given, "env": own.get("env", {}) | given.get("env", {})}
 
 

@@ -17,6 +17,9 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="A workflow in TOML.")
 Scheduler = Annotated[
     str | None, typer.Option(metavar="NAME", help="What places the tasks: locality (default), list, heft or batch.")
 ]
+Deadline = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Hold only as many nodes as it takes to end within this time.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the tasks that would run, and why; run nothing.")]
 
 
@@ -24,6 +27,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="List the tasks that wou
 def run_flow(
     file: File,
     scheduler: Scheduler = None,
+    deadline: Deadline = None,
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
     *,
@@ -33,7 +37,7 @@ def run_flow(
     from fallow.api import campaigns, flow_running
     from fallow.cli.progress import Progress
 
-    options = {**flags, "scheduler": scheduler}
+    options = {**flags, "scheduler": scheduler, "deadline": deadline}
     if dry_run:
         _show_preview(file, options, as_json)
         return
@@ -54,11 +58,18 @@ def run_flow(
 
 
 @with_flags(FLOW_OPTIONS)
-def submit_flow(file: File, scheduler: Scheduler = None, as_json: JsonFlag = False, *, flags: dict[str, Any]) -> None:
+def submit_flow(
+    file: File,
+    scheduler: Scheduler = None,
+    deadline: Deadline = None,
+    as_json: JsonFlag = False,
+    *,
+    flags: dict[str, Any],
+) -> None:
     """Like run, but return at once. The work goes on after you log out."""
     from fallow.api import flow_running
 
-    status = flow_running.submit_flow(file, scheduler=scheduler, **flags)
+    status = flow_running.submit_flow(file, scheduler=scheduler, deadline=deadline, **flags)
     if as_json:
         show_status(status, as_json)
     else:

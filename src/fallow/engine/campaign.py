@@ -111,6 +111,11 @@ class Campaign:
     def memory_of(self, setback: Setback) -> int:
         return max(setback.memory_bytes, self.state.terms.memory_bytes)
 
+    @property
+    def grantable(self) -> int:
+        """At most how many tasks could be granted now."""
+        return self.ready.count
+
     def retries_of(self, task: int) -> int:
         return self.state.terms.retries
 

@@ -58,7 +58,7 @@ class FlowGraph:
 
     def hand_out(self, task: int) -> None:
         self.out.add(task)
-        del self.ready[task]
+        self.ready.pop(task, None)
 
     def succeed(self, task: int) -> None:
         self.out.discard(task)

@@ -1,7 +1,10 @@
 """What is saved of a workflow's progress: a mark for each task, and the results that lie only on a node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
+from fallow.engine.bundle import Bundle
 from fallow.engine.state import CampaignState, Changes, Kept, Mark, MarkPage
 
 _PAGE_SIZE = 512
@@ -61,7 +64,18 @@ class FlowRecord:
             if not self.holders[kept.bundle]:
                 del self.holders[kept.bundle]
 
-    def clear(self) -> None:
+    def give_up_files_of_gone(self, bundles: Mapping[str, Bundle]) -> list[Kept]:
+        """Returns what has just been lost."""
+        gone = [tag for tag in self.holders if tag not in bundles or bundles[tag].state.has_left]
+        lost = [replace(self.kept[task], bundle=None) for tag in gone for task in sorted(self.holders[tag])]
+        for kept in lost:
+            self.keep(kept)
+        return lost
+
+    def drop_all(self) -> None:
         for task in list(self.kept):
             self.drop(task)
+
+    def clear(self) -> None:
+        self.drop_all()
         self._changes.update(dict.fromkeys(f"marks/{self._state.id}/{first}" for first in self._pages))

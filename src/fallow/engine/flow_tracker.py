@@ -1,6 +1,6 @@
 """The policies' picture of a workflow, with the corrections that a real cluster calls for."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from fallow.policies.workflow.state import ABANDONED, DONE
 from fallow.policies.workflow.tracker import FlowTracker
@@ -25,10 +25,19 @@ class LiveTracker(FlowTracker):
         """It runs there, whatever the policy decided. None: on a bundle that is not among the nodes."""
         if number is not None and task in self.nodes[number].running:
             return
+        if number is not None and task in self.nodes[number].assigned:
+            self._run(task, self.nodes[number], now_s)
+            return
         self.take_back(task)
         if number is not None:
             self.places[task] += (number,)
             self._take_cores(task, self.nodes[number], now_s)
+
+    def keep_only(self, task: int, files: Collection[int]) -> None:
+        """The task's other outputs go to shared storage."""
+        for file in self.kept_outputs(task):
+            if file not in files:
+                del self.kept[file]
 
     def succeed(self, task: int) -> None:
         number = next(iter(self.places[task]), None)
@@ -59,10 +68,7 @@ class LiveTracker(FlowTracker):
         """They lie nowhere. The tasks that must run again for that are added to `outdated`."""
         self.stored.difference_update(files)
         for file in files:
-            self._forget_copies(file, self.holders[file])
+            for number in self.holders[file]:
+                self.nodes[number].files.discard(file)
+            self.holders[file] = ()
         self._make_again([file for file in files if self.is_needed(file)])
-
-    def _forget_copies(self, file: int, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            self.nodes[number].files.discard(file)
-        self.holders[file] = ()

@@ -61,7 +61,7 @@ class Granter:
             if bundle.spare_cores > 0:
                 self._fill(cluster, bundle, None)
         total_cores = sum(bundle.state.request.cores for _, bundle in takers)
-        ready = {campaign.id: campaign.ready.count for campaign in self._campaigns}
+        ready = {campaign.id: campaign.grantable for campaign in self._campaigns}
         for cluster, bundle in takers:
             if cluster.manner.horizon_s and not bundle.state.is_stalled:
                 # No more than its share of what is left, so that the end is spread over all bundles.
@@ -115,9 +115,7 @@ class Granter:
 
     def _fill(self, cluster: Cluster, bundle: Bundle, quotas: dict[str, int] | None) -> None:
         """Grant tasks that can start at once or, with `quotas` by campaign, tasks to hold in hand."""
-        candidates = [
-            campaign for campaign in self._campaigns if campaign.ready.count and self._serves(bundle, campaign)
-        ]
+        candidates = [campaign for campaign in self._campaigns if campaign.grantable and self._serves(bundle, campaign)]
         state = bundle.state
         last_serial = state.last_serial
         has_rivals = len(candidates) > 1 and not state.is_stalled
@@ -241,7 +239,7 @@ class Granter:
                 return None
             most_need_s = min(most_need_s, max(needs_s))
         if isinstance(campaign, FlowCampaign):
-            return campaign.take(bundle, Offer(may_wait, most_need_s, most_core_s))
+            return campaign.take(cluster, bundle, Offer(may_wait, most_need_s, most_core_s), self._now_s)
         longest_need_s = cluster.longest_need_s(terms.time_s)
 
         def draft(hint: float, memory_bytes: int, least_s: float) -> Grant | None:

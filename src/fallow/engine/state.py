@@ -145,6 +145,7 @@ class Grant(Struct, array_like=True, omit_defaults=True):
     printed: dict[str, Any] | None = None  # where its output so far lies
     not_before_s: float = 0.0  # its turn, under a pace
     kept: Kept | None = None  # holds if it succeeds
+    after: tuple[int, ...] = ()  # the serial numbers of the grants that must succeed before it starts
 
 
 class GrantPage(Struct, tag="grants"):

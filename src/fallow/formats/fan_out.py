@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 from fallow.formats.flow import Flow
 from fallow.formats.flow_command import FlowCommand
@@ -76,6 +76,15 @@ def expand(flow: Flow) -> Expanded:
     return Expanded(flow, folder, recipes, graph)
 
 
+class _Plain(NamedTuple):
+    """A path without placeholders, for which a template would be a waste."""
+
+    text: str
+
+    def of(self, row: Row) -> str:
+        return self.text
+
+
 class _FannedStep:
     """A step with its rows. Making it declares its outputs; its recipes need those of all steps."""
 
@@ -127,7 +136,9 @@ class _FannedStep:
         shown = [index for index, column in enumerate(self._columns) if column or len(self._columns) == 1]
         return [f"{self.name}[{','.join(row[index] for index in shown)}]" for row in self.rows]
 
-    def _template(self, text: str) -> PathTemplate:
+    def _template(self, text: str) -> PathTemplate | _Plain:
+        if "{" not in text:
+            return _Plain(os.path.expanduser(text))
         if not self._columns and (names := names_in(text)):
             cause = f"{{{names[0]}}} in {text!r} has no value, since the task does not fan out"
             raise InputError(cause, "give it product, values, range, params or table")
@@ -147,7 +158,8 @@ class _FannedStep:
 
     def recipes(self, meanings: dict[str, list[str]]) -> Iterator[TaskRecipe]:
         """`meanings` gives the tasks that each name of a step or a task stands for."""
-        given = self._given
+        given, get = self._given, self._given.get
+        needs = Needs(get("cores", 1), get("gpus", 0), get("memory", 0), get("time", 0.0), get("retries", 0))
         with self._at("after"):
             after = [self._template(text) if self._columns else text for text in given.get("after", ())]
         with self._at("inputs"):
@@ -166,21 +178,18 @@ class _FannedStep:
                 inputs=tuple({it: None for path in paths for it in self._files.behind(path, outputs) or [path]}),
                 outputs=tuple(outputs),
                 redirects_stdout="stdout" in given,
-                needs=self._needs,
+                needs=needs,
                 expect_s=given.get("expect"),
                 output_bytes=given.get("output_size"),
             )
-            with self._at("run"):
+            try:
                 check_values(repr(name), row, ())
                 command.fill_in(recipe, row, entries)
+            except InputError as error:
+                raise self._flow.placed(error, self.position, "run") from None
             yield recipe
 
-    @cached_property
-    def _needs(self) -> Needs:
-        get = self._given.get
-        return Needs(get("cores", 1), get("gpus", 0), get("memory", 0), get("time", 0.0), get("retries", 0))
-
-    def _paths(self, template: PathTemplate, row: Row, outputs: list[str]) -> list[str]:
+    def _paths(self, template: PathTemplate | _Plain, row: Row, outputs: list[str]) -> list[str]:
         path = self._files.normal(template.of(row))
         if not WILDCARD.search(template.text) or self._files.is_known(path):
             return [path]

@@ -150,7 +150,7 @@ class Driver:
 
     def _configure(self, now_s: float) -> None:
         self._settings_s = now_s
-        self.ledger.attach_flows()
+        self.ledger.attach_flows(now_s)
         self._site = site = read_site_or_stop(self._site_file, self._site)
         if (site.stop, site.max_running_tasks) != (self.engine.stop_message, self.engine.most_running):
             self.engine.set_site_rules(site.stop, site.max_running_tasks)

@@ -1,13 +1,16 @@
 """Between a workflow's stored tasks and the driver: taking one up, and the order for each of its tasks."""
 
+import time
 from pathlib import Path
 
 from fallow.engine.campaign import Campaign
-from fallow.engine.flow import FlowCampaign
+from fallow.engine.engine import Engine
+from fallow.engine.flow import FlowCampaign, Outline
+from fallow.engine.flow_needs import FlowNeeds
 from fallow.engine.state import Grant
 from fallow.model.campaign import FlowSpec
 from fallow.model.errors import InputError
-from fallow.policies.workflow.choice import DEFAULT_SCHEDULER, FlowPolicyOptions, make_flow_policy
+from fallow.model.task_recipe import graph_of
 from fallow.runner import records
 from fallow.runner.records import Record
 from fallow.store import files
@@ -31,17 +34,24 @@ def carry_over(campaign: Campaign, stored: StoredFlow, results: ResultsWriter) -
     campaign.state.skipped = len(stored.carried)
 
 
-def attach(campaign: FlowCampaign, flow: FlowSpec, stored: StoredFlow) -> None:
-    options = FlowPolicyOptions(scheduler=flow.scheduler or DEFAULT_SCHEDULER, priority="critical-path")
-    campaign.attach(stored.recipes, lambda: make_flow_policy(options))
+def attach(engine: Engine, campaign: FlowCampaign, flow: FlowSpec, stored: StoredFlow, now_s: float) -> None:
+    # Here, so that a driver of plain campaigns starts without the policies.
+    from fallow.policies.workflow.choice import DEFAULT_SCHEDULER, FlowPolicyOptions, make_flow_policy
+
+    deadline_s = None if flow.deadline is None else now_s + flow.deadline - time.time()
+    options = FlowPolicyOptions(flow.scheduler or DEFAULT_SCHEDULER, "critical-path", is_elastic=deadline_s is not None)
+    workflow = graph_of(campaign.state.name, stored.recipes, least_cores=campaign.state.terms.cores)
+    needs = FlowNeeds(campaign, stored.recipes, engine.clusters)
+    campaign.attach(Outline(workflow, needs, lambda: make_flow_policy(options), deadline_s))
 
 
 def order_for(campaign: FlowCampaign, serial: int, grant: Grant) -> Record:
-    if not campaign.recipes:
+    if campaign.outline is None:
         raise InputError("its tasks cannot be read")
-    recipe, setback = campaign.recipes[grant.task - 1], campaign.ready.setbacks.get(grant.task)
+    workflow, needs = campaign.outline.workflow, campaign.outline.needs
+    recipe, setback = needs.recipes[grant.task - 1], campaign.ready.setbacks.get(grant.task)
     history = (setback.stale, setback.checkpoint) if setback else ((),)
-    readers = campaign.reader_counts(grant.task)
+    readers = [len(workflow.files[file].readers) for file in workflow.writes[grant.task - 1]]
     return {
         "k": "run",
         "campaign": campaign.id,
@@ -52,8 +62,9 @@ def order_for(campaign: FlowCampaign, serial: int, grant: Grant) -> Record:
             "redirects_stdout": recipe.redirects_stdout,
             "cores": grant.cores,
             "gpus": grant.gpus,
-            "time_s": campaign.needs_of(grant.task).time_s or None,
+            "time_s": needs.of(grant.task - 1).time_s or None,
             "task": {
+                "after": grant.after,
                 "input_values": recipe.input_values,
                 "in_place": [position for position, path in enumerate(recipe.outputs) if path in recipe.in_place],
                 "read": [position for position, count in enumerate(readers) if count],

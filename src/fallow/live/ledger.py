@@ -110,13 +110,14 @@ class Ledger:
         self.files[spec.id] = own
         return spec.id
 
-    def attach_flows(self) -> None:
+    def attach_flows(self, now_s: float) -> None:
         """Give the workflows that have work left their tasks. Those that have ended are not worth reading."""
         for campaign_id, own in self.files.items():
             campaign = self.engine.campaigns[campaign_id]
             if own.spec.flow and isinstance(campaign, FlowCampaign) and campaign.unfinished and not own.is_attached:
                 try:
-                    flows.attach(campaign, own.spec.flow, own.flow or read_flow(own.folder, own.spec.flow.file))
+                    stored = own.flow or read_flow(own.folder, own.spec.flow.file)
+                    flows.attach(self.engine, campaign, own.spec.flow, stored, now_s)
                     own.is_attached = True
                 except (InputError, OSError) as error:
                     self.engine.pause(campaign, "fallow", str(error))

@@ -1,14 +1,16 @@
 """One child of the runner, from its start to its receipt: an attempt at a task, or a set-up script."""
 
+import contextlib
 import errno
 import os
 import signal
 import time
 from functools import partial
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence
 
 from . import processes, records
 from .checkpoint import Checkpoint
+from .direct import without_a_shell
 from .environment import ATTEMPT_VARIABLE, Environment, prologue_command, to_bytes
 from .flow_files import FlowOutputs
 from .mailbox import Mailbox
@@ -38,14 +40,22 @@ class Child:
         self.kill_at_s: Optional[float] = None
         self._write_ends: List[int] = []
 
-    def spawn(self, arguments: List[str], environment: Environment, campaign: Record) -> None:
+    def spawn(
+        self, arguments: List[str], environment: Environment, campaign: Record, direct: Sequence[str] = ()
+    ) -> None:
+        """`direct` is a path and arguments that do the same without a shell, to be tried first."""
         # Our own write ends stay open, so that the end of a task wakes us once and not three times.
         for capture in (self.stdout, self.stderr):
             read_end, write_end = os.pipe()
             self.pipes[read_end] = capture
             self._write_ends.append(write_end)
         os.chdir(to_bytes(campaign["folder"]))
-        self.pid = processes.spawn(arguments, environment, *self._write_ends)
+        stdout, stderr = self._write_ends
+        if direct:
+            # The shell can also run a script that has no first line, and words its errors as users know them.
+            with contextlib.suppress(OSError):
+                self.pid = processes.spawn(list(direct[1:]), environment, stdout, stderr, direct[0])
+        self.pid = self.pid or processes.spawn(arguments, environment, stdout, stderr)
 
     def read(self, pipe: int) -> bool:
         data = os.read(pipe, _READ_BYTES)
@@ -152,7 +162,10 @@ class Attempt(Child):
                 environment[b"FALLOW_VALUE_%d" % number] = to_bytes(value)
         if campaign.get("checkpoint_signal"):
             script = self._ready_to_checkpoint(script, environment)
-        self.spawn([shell, "-c", " " + script if script[:1] in "-+" else script] + arguments, environment, campaign)
+        is_plain = "task" in campaign and shell == "/bin/sh"
+        direct = without_a_shell(script, environment, to_bytes(campaign["folder"])) if is_plain else []
+        arguments = [shell, "-c", " " + script if script[:1] in "-+" else script, *arguments]
+        self.spawn(arguments, environment, campaign, direct)
 
     def _ready_to_checkpoint(self, script: str, environment: Environment) -> str:
         order, number = self.order, self.order.campaign["checkpoint_signal"]

@@ -23,12 +23,16 @@ class Process(NamedTuple):
     is_blocked: bool  # in the kernel, as a rule on a file
 
 
-def spawn(arguments: List[str], environment: Dict[bytes, bytes], stdout: int, stderr: int) -> int:
-    """Start a program as the leader of a new process group. It inherits standard input, which is /dev/null."""
+def spawn(arguments: List[str], environment: Dict[bytes, bytes], stdout: int, stderr: int, path: str = "") -> int:
+    """Start a program as the leader of a new process group. It inherits standard input, which is /dev/null.
+
+    `path` is the program, if the first argument is only its name.
+    """
+    path = path or arguments[0]
     if hasattr(os, "posix_spawn"):
         actions = [(os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)]
         return os.posix_spawn(
-            arguments[0],
+            path,
             [argument.encode("utf-8", "surrogateescape") for argument in arguments],
             environment,
             file_actions=actions,
@@ -48,7 +52,7 @@ def spawn(arguments: List[str], environment: Dict[bytes, bytes], stdout: int, st
         os.dup2(stderr, 2)
         for number in (*_DEFAULT_SIGNALS, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        os.execve(arguments[0], [argument.encode("utf-8", "surrogateescape") for argument in arguments], environment)
+        os.execve(path, [argument.encode("utf-8", "surrogateescape") for argument in arguments], environment)
     except OSError as error:
         os.write(2, f"cannot start {arguments[0]}: {error.strerror}\n".encode("utf-8", "replace"))
     finally:

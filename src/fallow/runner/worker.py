@@ -388,7 +388,7 @@ class Worker:
         self._outbox.append(attempt.receipt(outcome))
         if "task" in attempt.order.campaign:
             self._node_files.conclude(self._worklist.running[attempt.order.serial], self._outbox[-1])
-        self._worklist.end(attempt.order)
+        self._worklist.end(attempt.order, self._outbox[-1]["outcome"])
         self._free_gpus += attempt.gpus
         if attempt.scratch and not self._leaving:
             self._scratch.give_back(attempt.scratch)

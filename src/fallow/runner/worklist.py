@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Deque, Dict, List, NamedTuple, Optional, Set
 
+from .gate import Gate
 from .records import Record
 
 # In limits and recalls, this key stands for every campaign together.
@@ -38,6 +39,7 @@ class Worklist:
         self._campaigns: Dict[str, Record] = {}
         self._queues: Dict[str, Deque[Order]] = {}
         self._steer: Record = {"limits": {}, "recall": {}, "stop": {}}
+        self._gate: Gate[Order] = Gate()
         self._last_serial = 0
         self._turns_s: Dict[int, float] = {}  # by serial number, for orders that may not start at once
         self._released: List[int] = []
@@ -65,15 +67,31 @@ class Worklist:
                     if fields[0] > self._last_serial:
                         self._last_serial = fields[0]
                         own = dict(campaign, **campaign["epilogue"]) if fields[1] == EPILOGUE else campaign
-                        queue.append(Order(own, *fields))
+                        order = Order(own, *fields)
+                        if "task" not in own or self._passes_gate(order):
+                            queue.append(order)
         recall = self._steer["recall"]
         for name, queue in self._queues.items():
             through = max(recall.get(name, 0), recall.get(EVERY, 0))
             while queue and (self.is_draining or queue[0].serial <= through):
-                self._released.append(queue.popleft().serial)
+                self._release(queue.popleft().serial)
+        for serial, (order, _) in list(self._gate.held.items()) if self.is_draining or recall else ():
+            through = max(recall.get(order.campaign["id"], 0), recall.get(EVERY, 0))
+            if serial in self._gate.held and (self.is_draining or serial <= through):
+                self._release(serial)
+
+    def _passes_gate(self, order: Order) -> bool:
+        after = order.campaign["task"]["after"]
+        if not self._gate.may_succeed(after):
+            self._release(order.serial)
+            return False
+        return not self._gate.hold(order.serial, order, after)
+
+    def _release(self, serial: int) -> None:
+        self._released += [serial, *self._gate.give_up(serial)]
 
     def queued(self) -> int:
-        return sum(map(len, self._queues.values()))
+        return sum(map(len, self._queues.values())) + len(self._gate.held)
 
     def take_released(self) -> List[int]:
         """The orders given back since the last call."""
@@ -100,7 +118,7 @@ class Worklist:
         oldest = None
         for name, queue in self._queues.items():
             while queue and left_s is not None and queue[0].need_s > left_s - END_MARGIN_S:
-                self._released.append(queue.popleft().serial)
+                self._release(queue.popleft().serial)
             if not queue or name in self.not_ready or self._turns_s.get(queue[0].serial, now_s) > now_s:
                 continue
             if name in limits and self._running_count.get(name, 0) >= limits[name]:
@@ -134,9 +152,15 @@ class Worklist:
         self.running[order.serial] = order
         self._count(order, 1)
 
-    def end(self, order: Order) -> None:
+    def end(self, order: Order, outcome: str) -> None:
         del self.running[order.serial]
         self._count(order, -1)
+        if outcome != "done":
+            self._released += self._gate.give_up(order.serial)
+            return
+        for freed in self._gate.succeeded(order.serial):
+            queue = self._queues[freed.campaign["id"]]
+            queue.insert(next((n for n, it in enumerate(queue) if it.serial > freed.serial), len(queue)), freed)
 
     def _count(self, order: Order, sign: int) -> None:
         campaign = order.campaign

@@ -242,6 +242,9 @@ class FlowTracker(FlowState):
             self._assign(task, node)
         if self.parents_left[task] or self.cores[task] > node.free_cores or self.pin(task) not in (None, node.number):
             raise PolicyFault(f"task {task} cannot start on node {node.number}: it lacks a parent, cores or an input")
+        self._run(task, node, now_s)
+
+    def _run(self, task: int, node: FlowNode, now_s: float) -> None:
         node.assigned.remove(task)
         self._take_cores(task, node, now_s)
         if self.platform.has_shared_storage:

@@ -40,7 +40,7 @@ class ClusterPoint(Struct, frozen=True):
     useful_core_s: float
     failed_core_s: float
     wasted_core_s: float
-    load: float | None
+    load: float | None  # the file server's, where a sensor watches one
     load_reference: float | None
     reference: float | None
     output: float | None
@@ -85,7 +85,7 @@ def _status(home: Home, name: str, entries: Mapping[str, Entry], last_cycle: Cyc
 
 
 def _active_on(campaign: CampaignState) -> list[str]:
-    is_active = campaign.done + campaign.failed < campaign.total and campaign.paused_by is None
+    is_active = campaign.done + campaign.failed + campaign.barred < campaign.total and campaign.paused_by is None
     return [cluster_name(place) for place in campaign.terms.all_clusters if is_active]
 
 
@@ -110,8 +110,8 @@ def _point(cycles: list[Cycle]) -> ClusterPoint:
         last.useful_core_s,
         last.failed_core_s,
         last.wasted_core_s,
-        None,
-        None,
+        max((cycle.load for cycle in cycles if cycle.load is not None), default=None),
+        last.load_reference,
         last.reference,
         last.output,
     )

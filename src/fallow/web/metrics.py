@@ -67,12 +67,19 @@ def _cluster_metrics(clusters: list[ClusterStatus]) -> Iterator[Metric]:
             return None
         return {"normal": cycle.normal_cores, "harvested": cycle.running_cores, "idle": cycle.idle_cores}
 
+    def load(it: ClusterStatus) -> Reading:
+        if not it.is_in_use or (cycle := it.last_cycle) is None:
+            return None
+        readings = {"measured": cycle.load, "reference": cycle.load_reference}
+        return {which: value for which, value in readings.items() if value is not None}
+
     def core_time(it: ClusterStatus) -> Reading:
         return {"useful": it.useful_core_s, "failed": it.failed_core_s, "wasted": it.wasted_core_s}
 
     yield family("healthy", "0 if the last poll or submission failed.", lambda it: not it.trouble)
     yield family("jobs", "fallow's jobs, waiting or running.", lambda it: it.jobs)
     yield family("cores", "Cores by use, while a campaign is active there.", cores, "use")
+    yield family("file_server_load", "In its sensor's unit, while a campaign is active there.", load, "value")
     yield family("core_seconds_total", "Harvested core time, by what came of it.", core_time, "outcome")
     yield family(
         "last_cycle_timestamp_seconds",

@@ -1,7 +1,18 @@
 // One campaign: its progress, its failures, its tasks with their logs, and the buttons that steer it.
 
 import { h } from "./dom.js";
-import { campaignLink, choices, decisionTable, eventList, figures, key, pill, progress, section, withCode } from "./parts.js";
+import {
+  campaignLink,
+  choices,
+  decisionTable,
+  eventList,
+  figures,
+  key,
+  pill,
+  progress,
+  section,
+  withCode,
+} from "./parts.js";
 import { look, path } from "./server.js";
 import { loadTasks, taskSection } from "./tasks.js";
 import { coreTime, counted, duration, moment, number, percent, rate, sentence, size } from "./words.js";
@@ -29,7 +40,9 @@ export const campaign = {
       ["Tasks", campaignLink(name), !decisions],
       ["Control loop", campaignLink(name, { show: "decisions" }), Boolean(decisions)],
     ]);
-    const keys = STATES.filter((it) => status.tasks[it] || it === "done").map((it) => key(it, h("b", number(status.tasks[it])), ` ${it}`));
+    const keys = STATES.filter((it) => status.tasks[it] || it === "done").map((it) =>
+      key(it, h("b", number(status.tasks[it])), ` ${it}`),
+    );
     return [
       h("header.top", h("h1", name), pill(status.state), app.session.can_steer && controls(app, status, details)),
       h("pre.command", details.command ?? "Each task is a command of its own."),
@@ -50,7 +63,15 @@ export const campaign = {
         status.suggestions.map((text) => h("p.soft", `Hint: ${text}.`)),
       ),
       events.length > 0 && section("Needs you", null, eventList(app, events, { namesCampaign: false })),
-      status.failures.length > 0 && section("Failures", null, h("ul.card.rows", status.failures.map((it) => failure(app, it)))),
+      status.failures.length > 0 &&
+        section(
+          "Failures",
+          null,
+          h(
+            "ul.card.rows",
+            status.failures.map((it) => failure(app, it)),
+          ),
+        ),
       h("div.views", { "data-key": "views" }, views),
       decisions ? decisionTable(decisions, { namesCluster: true }) : taskSection(app, status, details, tasks),
     ];
@@ -58,14 +79,20 @@ export const campaign = {
 };
 
 function terms(details) {
-  const needs = [counted(details.cores, "core"), details.memory_bytes && size(details.memory_bytes), details.time_s && duration(details.time_s)];
+  const needs = [
+    counted(details.cores, "core"),
+    details.memory_bytes && size(details.memory_bytes),
+    details.time_s && duration(details.time_s),
+  ];
   return [
     `On ${details.clusters.join(", ")}`,
     `${needs.filter(Boolean).join(", ")} a task`,
     details.slots && `at most ${number(details.slots)} at once`,
     `priority ${details.priority}`,
     `submitted ${moment(details.submitted)} in ${details.folder}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function controls(app, { name, state, tasks }, { priority }) {
@@ -83,7 +110,8 @@ function controls(app, { name, state, tasks }, { priority }) {
   const setPriority = (event) => {
     event.preventDefault();
     const field = event.currentTarget.querySelector("input");
-    if (field.reportValidity() && field.valueAsNumber !== priority) app.steer("PATCH", address, { priority: field.valueAsNumber });
+    if (field.reportValidity() && field.valueAsNumber !== priority)
+      app.steer("PATCH", address, { priority: field.valueAsNumber });
   };
   const field = h("input", { type: "number", min: -100, max: 100, required: true, value: String(priority) });
   return h(
@@ -97,7 +125,10 @@ function controls(app, { name, state, tasks }, { priority }) {
 }
 
 function failure(app, group) {
-  const links = group.tasks.map((task, index) => [" ", h("a", { href: app.linkWith({ task, stream: "stderr", show: null }) }, group.names?.[index] ?? `task ${task}`)]);
+  const links = group.tasks.map((task, index) => [
+    " ",
+    h("a", { href: app.linkWith({ task, stream: "stderr", show: null }) }, group.names?.[index] ?? `task ${task}`),
+  ]);
   const tail = group.stderr_tail.trim().split("\n").slice(-4).join("\n");
   return h(
     "li.event.is-failed",

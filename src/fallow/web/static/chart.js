@@ -5,7 +5,9 @@ import { key } from "./parts.js";
 import { clock, day, moment, rounded } from "./words.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [44, 10, 8, 24];
-const TIME_STEPS_S = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 10800, 21600, 43200, 86400, 172800, 604800, 2419200];
+const TIME_STEPS_S = [
+  1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 10800, 21600, 43200, 86400, 172800, 604800, 2419200,
+];
 // By chart's title: the time that is being read.
 const pointed = new Map();
 
@@ -21,10 +23,13 @@ export function chart(app, { title, points, areas = [], lines = [], width, heigh
   const runs = unbroken(points);
   const band = (run, level) =>
     `M${[...trace(run, (it) => stacked(it, level + 1)), ...trace(run, (it) => stacked(it, level)).reverse()].join("L")}Z`;
-  const stroke = (run, { of }) => {
-    const known = trace(run.filter((point) => of(point) !== null), of);
-    return known.length ? `M${known.join("L")}` : "";
-  };
+  // A line breaks where its value is unknown.
+  const stroke = (run, { of }) =>
+    run
+      .map((point, index) =>
+        of(point) === null ? "" : (index && of(run[index - 1]) !== null ? "L" : "M") + trace([point], of),
+      )
+      .join("");
 
   const nearest = (time) => points.reduce((a, b) => (Math.abs(b.time - time) < Math.abs(a.time - time) ? b : a));
   const shown = nearest(pointed.get(title) ?? last);
@@ -53,7 +58,14 @@ export function chart(app, { title, points, areas = [], lines = [], width, heigh
     h("figcaption", h("h3", title), h("div.keys", readOut, h("span.soft", `at ${moment(shown.time)}`))),
     h(
       "svg",
-      { width, height, tabindex: 0, role: "img", "aria-label": `${title}. The arrow keys move through time.`, ...handlers },
+      {
+        width,
+        height,
+        tabindex: 0,
+        role: "img",
+        "aria-label": `${title}. The arrow keys move through time.`,
+        ...handlers,
+      },
       levels.map((level) => [
         h("line.grid", { x1: LEFT, x2: width - RIGHT, y1: y(level), y2: y(level) }),
         h("text", { x: LEFT - 7, y: y(level) + 4, "text-anchor": "end" }, rounded(level)),

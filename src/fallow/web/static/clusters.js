@@ -9,7 +9,11 @@ import { coreTime, counted, moment, number, percent, sentence } from "./words.js
 const [FEW_DECISIONS, MANY_DECISIONS] = [8, 200];
 const OLD_S = 300;
 const SPANS_S = { Hour: 3600, Day: 86400, Week: 604800, All: 0 };
-const OUTCOMES = [["done", "Useful", "useful_core_s"], ["paused", "Wasted", "wasted_core_s"], ["failed", "Failed", "failed_core_s"]];
+const OUTCOMES = [
+  ["done", "Useful", "useful_core_s"],
+  ["paused", "Wasted", "wasted_core_s"],
+  ["failed", "Failed", "failed_core_s"],
+];
 
 const clusterLink = (name) => path`#/clusters/${name}`;
 const spent = (cluster) => OUTCOMES.reduce((sum, [, , field]) => sum + cluster[field], 0);
@@ -35,7 +39,13 @@ export function clusterRows(all) {
       it.is_in_use && it.last_cycle
         ? coresNow(it.last_cycle)
         : h("p.soft", it.last_cycle ? `Last used at ${moment(it.last_cycle.time)}` : "Not used yet"),
-      h("div.end", spent(it) > 0 && [h("p", `${percent(it.useful_core_s, spent(it))} useful`), h("p.soft", `of ${coreTime(spent(it))}`)]),
+      h(
+        "div.end",
+        spent(it) > 0 && [
+          h("p", `${percent(it.useful_core_s, spent(it))} useful`),
+          h("p.soft", `of ${coreTime(spent(it))}`),
+        ],
+      ),
       it.trouble && h("p.soft.why", sentence(it.trouble)),
     ),
   );
@@ -43,9 +53,17 @@ export function clusterRows(all) {
 }
 
 function coresNow(cycle) {
-  const shares = [["normal", cycle.normal_cores], ["harvested", cycle.running_cores], ["idle", cycle.idle_cores]];
+  const shares = [
+    ["normal", cycle.normal_cores],
+    ["harvested", cycle.running_cores],
+    ["idle", cycle.idle_cores],
+  ];
   const keys = shares.map(([kind, cores]) => key(kind, h("b", number(cores)), ` ${kind}`));
-  return h("div", bar(shares, cycle.total_cores || 1, counted(cycle.total_cores, "core")), h("p.keys", keys, Date.now() / 1000 - cycle.time > OLD_S && `at ${moment(cycle.time)}`));
+  return h(
+    "div",
+    bar(shares, cycle.total_cores || 1, counted(cycle.total_cores, "core")),
+    h("p.keys", keys, Date.now() / 1000 - cycle.time > OLD_S && `at ${moment(cycle.time)}`),
+  );
 }
 
 export const cluster = {
@@ -79,14 +97,21 @@ export const cluster = {
       section(
         "Over time",
         choices("Time shown", spans),
-        points.length > 1 ? charts(app, points) : h("p.card.nothing", "No campaign was active here for long enough in this time."),
+        points.length > 1
+          ? charts(app, points, last_cycle.load_unit)
+          : h("p.card.nothing", "No campaign was active here for long enough in this time."),
       ),
-      section("Control loop", decisions.length === FEW_DECISIONS && h("a", { href: app.linkWith({ decisions: MANY_DECISIONS }) }, "Show more"), decisionTable(decisions, { namesCluster: false })),
+      section(
+        "Control loop",
+        decisions.length === FEW_DECISIONS &&
+          h("a", { href: app.linkWith({ decisions: MANY_DECISIONS }) }, "Show more"),
+        decisionTable(decisions, { namesCluster: false }),
+      ),
     ];
   },
 };
 
-function charts(app, points) {
+function charts(app, points, loadUnit) {
   const field = (kind, label, name) => ({ kind, label, of: (point) => point[name] });
   const has = (name) => points.some((point) => point[name] !== null);
   const sinceStart = ([kind, label, name]) => ({ kind, label, of: (point) => (point[name] - points[0][name]) / unit });
@@ -98,14 +123,18 @@ function charts(app, points) {
       areas: ["Normal", "Harvested", "Idle"].map((it) => field(it.toLowerCase(), it, `${it.toLowerCase()}_cores`)),
     },
     { title: `Harvested time, in core-${unitName}`, areas: OUTCOMES.map(sinceStart) },
-    has("load") && {
-      title: "File server's load",
+    has("load_reference") && {
+      title: `File server's load${loadUnit && `, in ${loadUnit}`}`,
       lines: [field("running", "Load", "load"), field("reference", "Reference", "load_reference")],
     },
-    has("reference") && {
+    // Unless that is the load, which has its chart.
+    points.some((point) => point.reference !== null && point.reference !== point.load_reference) && {
       title: "What the controller steers",
       lines: [field("running", "Measured", "output"), field("reference", "Reference", "reference")],
     },
   ].filter(Boolean);
-  return h("div.charts", wanted.map((options) => chart(app, { ...options, points, width: app.cardWidth() })));
+  return h(
+    "div.charts",
+    wanted.map((options) => chart(app, { ...options, points, width: app.cardWidth() })),
+  );
 }

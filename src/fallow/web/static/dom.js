@@ -42,7 +42,8 @@ function mend(old, fresh) {
     return;
   }
   // Whether details are open is the reader's choice.
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of EVENTS) old[name] = fresh[name];
   if (old.nodeName === "INPUT") {

@@ -12,14 +12,25 @@ import { comparison, simulations } from "./simulations.js";
 import { moment, sentence } from "./words.js";
 
 const PERIOD_MS = 2000;
+const DRIVER_START_MS = 5000;
 // By the first part of the address: the page without a name, and the page with one.
-const PAGES = { campaigns: [overview, campaign], clusters: [clusters, cluster], simulations: [simulations, comparison] };
+const PAGES = {
+  campaigns: [overview, campaign],
+  clusters: [clusters, cluster],
+  simulations: [simulations, comparison],
+};
 
 const root = h("div");
 // What is on the screen, which stays there until the next page's data has come.
 let shown = { route: null, data: null, error: null };
-let [lost, heardAt, complaint] = [null, Date.now() / 1000, ""];
-let [timer, latestLook, focusBeforePanel] = [null, 0, null];
+let lost = null;
+let heardAt = Date.now() / 1000;
+let complaint = "";
+// By id, since when.
+let eventsSeen = null;
+let timer = null;
+let latestLook = 0;
+let focusBeforePanel = null;
 
 const app = {
   session: null,
@@ -37,7 +48,9 @@ const app = {
   /** This page's address with some values changed; null removes one. */
   linkWith(changes) {
     const { base, values } = app.route;
-    return base + query({ ...Object.fromEntries([...values.keys()].map((name) => [name, values.getAll(name)])), ...changes });
+    return (
+      base + query({ ...Object.fromEntries([...values.keys()].map((name) => [name, values.getAll(name)])), ...changes })
+    );
   },
 
   cardWidth: () => Math.min(1120, Math.max(280, document.documentElement.clientWidth)) - 74,
@@ -59,7 +72,13 @@ const app = {
 
   confirm(title, text, yes, no) {
     const answer = (kind, label, value) => h(`button${kind}`, { onclick: () => dialog.close(value) }, label);
-    const dialog = h("dialog", { "aria-label": title }, h("h2", title), h("p", text), h("div.controls", answer("", no, ""), answer(".danger", yes, "yes")));
+    const dialog = h(
+      "dialog",
+      { "aria-label": title },
+      h("h2", title),
+      h("p", text),
+      h("div.controls", answer("", no, ""), answer(".danger", yes, "yes")),
+    );
     document.body.append(dialog);
     dialog.showModal();
     return new Promise((resolve) => {
@@ -88,7 +107,13 @@ function parseRoute() {
   const [, first, second = ""] = base.split("/");
   const section = Object.hasOwn(PAGES, first) ? first : "campaigns";
   const name = new URLSearchParams(`name=${second.replaceAll("+", "%2B")}`).get("name");
-  return { base: base || "#/", section, name, page: PAGES[section][name ? 1 : 0], values: new URLSearchParams(rest.join("?")) };
+  return {
+    base: base || "#/",
+    section,
+    name,
+    page: PAGES[section][name ? 1 : 0],
+    values: new URLSearchParams(rest.join("?")),
+  };
 }
 
 async function refresh() {
@@ -97,14 +122,17 @@ async function refresh() {
   // A window that nobody sees asks for nothing.
   if (document.hidden && shown.route) return;
   const isLoaded = route.page.loadsOnce && shown.route === route;
-  const [events, page] = await Promise.allSettled([look("/events"), isLoaded ? shown.data : route.page.load(route, app)]);
+  const [events, page] = await Promise.allSettled([
+    look("/events"),
+    isLoaded ? shown.data : route.page.load(route, app),
+  ]);
   if (thisLook !== latestLook) return;
   lost = [events.reason, page.reason].find((error) => error instanceof Lost) ?? null;
   const isNewPage = !lost && shown.route?.base !== route.base;
   const hadPage = shown.route !== null;
   if (!lost) {
     heardAt = Date.now() / 1000;
-    app.events = events.value ?? [];
+    app.events = lasting(events.value ?? []);
     if (!isLoaded) shown = { route, data: page.value, error: page.reason };
   }
   draw();
@@ -115,6 +143,13 @@ async function refresh() {
   if (!(lost instanceof SignedOut)) timer = setTimeout(refresh, route.page.periodMs ?? PERIOD_MS);
 }
 
+/** A campaign that was just submitted or resumed has no driver for a moment, which is no cause for alarm. */
+function lasting(events) {
+  const before = eventsSeen ?? new Map(events.map(({ id }) => [id, 0]));
+  eventsSeen = new Map(events.map(({ id }) => [id, before.get(id) ?? Date.now()]));
+  return events.filter(({ id, kind }) => kind !== "no_driver" || Date.now() - eventsSeen.get(id) > DRIVER_START_MS);
+}
+
 function draw() {
   const { route, data, error } = shown;
   const panelBefore = root.querySelector("[data-takes-focus]");
@@ -122,9 +157,17 @@ function draw() {
   const content = !route
     ? h("p.nothing", lost ? "" : "Loading…")
     : error
-      ? [h("h1", "This cannot be shown"), h("p", sentence(error.message)), h("p.after", h("a", { href: "#/" }, "Back to the campaigns"))]
+      ? [
+          h("h1", "This cannot be shown"),
+          h("p", sentence(error.message)),
+          h("p.after", h("a", { href: "#/" }, "Back to the campaigns")),
+        ]
       : route.page.view({ ...app, route }, data);
-  update(root, [masthead(), banner(), h("main", { tabindex: -1, "data-key": route?.base, class: lost && "stale" }, content)]);
+  update(root, [
+    masthead(),
+    banner(),
+    h("main", { tabindex: -1, "data-key": route?.base, class: lost && "stale" }, content),
+  ]);
   const marks = lost ? "(no server) " : app.events.length ? `(${app.events.length}) ` : "";
   document.title = `${marks}${route ? `${route.page.title(route)} · ` : ""}fallow`;
   const panel = root.querySelector("[data-takes-focus]");
@@ -146,9 +189,19 @@ function masthead() {
     "header.masthead",
     h(
       "div",
-      h("a.brand", { href: "#/" }, h("svg", { viewBox: "0 0 32 32", "aria-hidden": "true" }, h("rect", { width: 32, height: 32, rx: 7 }), furrows), "fallow"),
+      h(
+        "a.brand",
+        { href: "#/" },
+        h("svg", { viewBox: "0 0 32 32", "aria-hidden": "true" }, h("rect", { width: 32, height: 32, rx: 7 }), furrows),
+        "fallow",
+      ),
       h("nav", { "aria-label": "Pages of the dashboard" }, links),
-      h("p.soft", h("span.account", `${owner}@${host}`), !can_steer && h("span", "read-only"), h(`span.key.live.is-${lost ? "failed" : "done"}`, lost ? "no server" : "live")),
+      h(
+        "p.soft",
+        h("span.account", `${owner}@${host}`),
+        !can_steer && h("span", "read-only"),
+        h(`span.key.live.is-${lost ? "failed" : "done"}`, lost ? "no server" : "live"),
+      ),
     ),
   );
 }
@@ -160,9 +213,20 @@ function banner() {
   };
   const message =
     lost instanceof SignedOut
-      ? [h("p", h("b", "The server has been restarted, or its token renewed. "), `This is how things stood at ${moment(heardAt)}.`), h("button", { onclick: () => location.reload() }, "Sign in again")]
+      ? [
+          h(
+            "p",
+            h("b", "The server has been restarted, or its token renewed. "),
+            `This is how things stood at ${moment(heardAt)}.`,
+          ),
+          h("button", { onclick: () => location.reload() }, "Sign in again"),
+        ]
       : lost
-        ? h("p", h("b", "Lost the server. "), `This is how things stood at ${moment(heardAt)}. Campaigns go on without it. Trying again…`)
+        ? h(
+            "p",
+            h("b", "Lost the server. "),
+            `This is how things stood at ${moment(heardAt)}. Campaigns go on without it. Trying again…`,
+          )
         : complaint && [h("p", complaint), h("button", { onclick: dismiss }, "Dismiss")];
   return h("div.banner", { role: "alert" }, message && h("div", message));
 }

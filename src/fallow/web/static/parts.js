@@ -15,12 +15,17 @@ export function section(title, aside, ...content) {
 }
 
 export function figures(pairs) {
-  return h("dl.figures", pairs.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+  return h(
+    "dl.figures",
+    pairs.filter(Boolean).map(([label, value]) => h("div", h("dt", label), h("dd", value))),
+  );
 }
 
 /** Columns are names; one that ends in "#" holds numbers. */
 export function table(columns, rows) {
-  const heads = columns.map((name) => h(name.endsWith("#") ? "th.number" : "th", { scope: "col" }, name.replace(/#$/, "")));
+  const heads = columns.map((name) =>
+    h(name.endsWith("#") ? "th.number" : "th", { scope: "col" }, name.replace(/#$/, "")),
+  );
   return h("div.scrolls", h("table", h("thead", h("tr", heads)), h("tbody", rows)));
 }
 
@@ -33,12 +38,14 @@ export function choices(label, options) {
 /** Shares of a whole, side by side: [class, amount]. A small one still shows. */
 export function bar(shares, whole, label) {
   let end = 0;
-  const pieces = shares.filter(([, amount]) => amount > 0).map(([kind, amount]) => {
-    const width = Math.max(0.4, (100 * amount) / whole);
-    const x = Math.min(end, 100 - width);
-    end = x + width;
-    return h(`rect.is-${kind}`, { x: `${x}%`, width: `${width}%`, height: "100%" });
-  });
+  const pieces = shares
+    .filter(([, amount]) => amount > 0)
+    .map(([kind, amount]) => {
+      const width = Math.max(0.4, (100 * amount) / whole);
+      const x = Math.min(end, 100 - width);
+      end = x + width;
+      return h(`rect.is-${kind}`, { x: `${x}%`, width: `${width}%`, height: "100%" });
+    });
   return h("svg.bar", { role: "img", "aria-label": label }, pieces);
 }
 
@@ -50,7 +57,12 @@ export function progress({ tasks }) {
 export const key = (kind, ...label) => h(`span.key.is-${kind}`, label);
 
 export function advice(title, text, commands) {
-  return h("div.card.advice", h("h2", title), h("p", text), commands.map(([what, command]) => [h("p.soft", what), h("pre", command)]));
+  return h(
+    "div.card.advice",
+    h("h2", title),
+    h("p", text),
+    commands.map(([what, command]) => [h("p.soft", what), h("pre", command)]),
+  );
 }
 
 export function eventList(app, events, { namesCampaign }) {
@@ -65,7 +77,9 @@ export function eventList(app, events, { namesCampaign }) {
         "div",
         h("p", namesCampaign ? [h("a", { href: link }, event.campaign), " ", event.message] : sentence(event.message)),
         event.remedy && !isFailure && h("p.soft", withCode(sentence(event.remedy))),
-        isFailure && event.stderr_tail.trim() && h("p.soft.clipped", h("code", event.stderr_tail.trim().split("\n").at(-1))),
+        isFailure &&
+          event.stderr_tail.trim() &&
+          h("p.soft.clipped", h("code", event.stderr_tail.trim().split("\n").at(-1))),
       ),
       event.can_close && app.session.can_steer && h("button.quiet", { onclick: close }, "Dismiss"),
     );
@@ -84,15 +98,27 @@ export function decisionTable(decisions, { namesCluster }) {
     ];
     return h(
       "tr",
-      h("td.tight", moment(since), h("div.soft", [namesCluster && last.cluster, counted(cycles, "cycle")].filter(Boolean).join(", "))),
+      h(
+        "td.tight",
+        moment(since),
+        h("div.soft", [namesCluster && last.cluster, counted(cycles, "cycle")].filter(Boolean).join(", ")),
+      ),
       h(
         "td.tight",
         `${number(last.normal_cores)} normal, ${number(last.running_cores)} harvested, ${number(last.idle_cores)} idle`,
         last.waiting_cores > 0 && `, ${number(last.waiting_cores)} asked for`,
-        h("div.soft", `${counted(last.tasks_ready, "task")} ready, ${number(tasks_done)} done, ${number(tasks_preempted)} preempted`),
+        last.load !== null && h("div", `file server at ${rounded(last.load)} of ${rounded(last.load_reference)}`),
+        h(
+          "div.soft",
+          `${counted(last.tasks_ready, "task")} ready, ${number(tasks_done)} done, ${number(tasks_preempted)} preempted`,
+        ),
       ),
       h("td.tight", sentence(acts.filter(Boolean).join(", ") || "no change"), h("div.soft", last.controller)),
-      h("td.wide", sentence(last.reason || "the controller gave no reason"), h("div.soft", named.map(([name, value]) => `${name} ${rounded(value)}`).join(", "))),
+      h(
+        "td.wide",
+        sentence(last.reason || "the controller gave no reason"),
+        h("div.soft", named.map(([name, value]) => `${name} ${rounded(value)}`).join(", ")),
+      ),
     );
   });
   return h("div.card", table(["When", "Saw", "Decided", "Why"], rows));

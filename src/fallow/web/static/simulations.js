@@ -25,7 +25,10 @@ export const simulations = {
         h("header.top", h("h1", "Simulations"), h("div.controls", again)),
         advice("No simulations yet", text, [
           ["Replay a cluster's log, and save the result", "fallow simulate site.swf --out runs/easy"],
-          ["Again with another scheduler, to compare", "fallow simulate site.swf --set scheduler.policy=fcfs --out runs/fcfs"],
+          [
+            "Again with another scheduler, to compare",
+            "fallow simulate site.swf --set scheduler.policy=fcfs --out runs/fcfs",
+          ],
         ]),
       ];
     }
@@ -66,12 +69,26 @@ export const comparison = {
 
   view(app, found) {
     const sideBySide = (rows) =>
-      h("div.card", table(["", ...found.names.map((it) => `${it} `)], rows.map(([label, ...cells]) => h("tr", h("th", { scope: "row" }, label), cells.map((it) => h("td.wide", it))))));
-    const drawn = found.plots.filter(({ name }) => plots.get(name)).map(({ name, title, caption }) => {
-      const plot = plots.get(name);
-      const image = plot instanceof Error ? h("p.nothing", plot.message) : h("img.plot", { src: plot, alt: title });
-      return section(title, null, h("div.card.chart", image, h("p.soft", caption)));
-    });
+      h(
+        "div.card",
+        table(
+          ["", ...found.names.map((it) => `${it} `)],
+          rows.map(([label, ...cells]) =>
+            h(
+              "tr",
+              h("th", { scope: "row" }, label),
+              cells.map((it) => h("td.wide", it)),
+            ),
+          ),
+        ),
+      );
+    const drawn = found.plots
+      .filter(({ name }) => plots.get(name))
+      .map(({ name, title, caption }) => {
+        const plot = plots.get(name);
+        const image = plot instanceof Error ? h("p.nothing", plot.message) : h("img.plot", { src: plot, alt: title });
+        return section(title, null, h("div.card.chart", image, h("p.soft", caption)));
+      });
     return [
       h("h1", found.names.length > 1 ? `${found.names.length} simulations compared` : found.names[0]),
       sideBySide(found.figures),
@@ -89,7 +106,13 @@ async function drawPlots(app, wanted, names) {
   for (const { name } of wanted) {
     if (route !== app.route) return;
     const address = path`/simulations/plots/${name}` + names;
-    own.set(name, await get(address, "blob").then((png) => (png.size ? URL.createObjectURL(png) : null), (error) => error));
+    own.set(
+      name,
+      await get(address, "blob").then(
+        (png) => (png.size ? URL.createObjectURL(png) : null),
+        (error) => error,
+      ),
+    );
     app.draw();
   }
 }

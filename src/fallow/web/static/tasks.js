@@ -17,7 +17,8 @@ let typing = null;
 export async function loadTasks(route, app) {
   const { name, values } = route;
   const address = path`/campaigns/${name}/tasks`;
-  const ask = (after, limit) => address + query({ state: values.get("state"), search: values.get("search"), after, limit, hurry: true });
+  const ask = (after, limit) =>
+    address + query({ state: values.get("state"), search: values.get("search"), after, limit, hurry: true });
   const first = ask(values.getAll("after").at(-1), PAGE_TASKS);
   let page = await look(first);
   if (page.indexed_share < 1) {
@@ -30,18 +31,28 @@ export async function loadTasks(route, app) {
     }
   }
   // A search through very many tasks comes back short, and goes on from where it stopped.
-  for (let round = 0; round < SEARCH_ROUNDS && page.items.length < PAGE_TASKS && page.next_after && route === app.route; round++) {
+  for (
+    let round = 0;
+    round < SEARCH_ROUNDS && page.items.length < PAGE_TASKS && page.next_after && route === app.route;
+    round++
+  ) {
     const more = await look(ask(page.next_after, PAGE_TASKS - page.items.length));
     Object.assign(page, more, { items: [...page.items, ...more.items] });
   }
-  return { page, opened: values.has("task") && (await loadOpened(address + path`/${values.get("task")}`, streamOf(route))) };
+  return {
+    page,
+    opened: values.has("task") && (await loadOpened(address + path`/${values.get("task")}`, streamOf(route))),
+  };
 }
 
 const streamOf = (route) => (route.values.get("stream") === "stderr" ? "stderr" : "stdout");
 
 async function loadOpened(address, stream) {
   const trouble = (error) => (error instanceof Lost ? Promise.reject(error) : error);
-  const [task, log] = await Promise.all([get(address), get(`${address}/${stream}?tail=${TAIL_BYTES}`, "blob").catch(trouble)]);
+  const [task, log] = await Promise.all([
+    get(address),
+    get(`${address}/${stream}?tail=${TAIL_BYTES}`, "blob").catch(trouble),
+  ]);
   const text = log instanceof Error ? "" : (await log.text()).replace(COLOURS, "");
   return { task, address: `${address}/${stream}`, text, isCut: log.size >= TAIL_BYTES, trouble: log.message };
 }
@@ -57,25 +68,53 @@ export function taskSection(app, status, details, { page, opened }) {
     clearTimeout(typing);
     typing = setTimeout(() => location.replace(app.linkWith({ search: target.value, after: null })), 200);
   };
-  const states = [null, ...STATES.filter((it) => it !== "cancelled" || status.tasks.cancelled || values.get("state") === it)];
+  const states = [
+    null,
+    ...STATES.filter((it) => it !== "cancelled" || status.tasks.cancelled || values.get("state") === it),
+  ];
   const columns = details.columns.slice(0, MOST_COLUMNS);
   const placeholder = `Search: words, ${columns[0] ?? "column"}=…, or #12`;
   const afters = values.getAll("after");
-  const turn = (label, after) => h("a.button", { href: after && app.linkWith({ after }), "aria-disabled": !after && "true" }, label);
+  const turn = (label, after) =>
+    h("a.button", { href: after && app.linkWith({ after }), "aria-disabled": !after && "true" }, label);
   return h(
     "div.tasks",
     { "data-key": "tasks" },
     h(
       "div.toolbar",
       choices("State", states.map(filter)),
-      h("input", { type: "search", "aria-label": "Search tasks", placeholder, maxlength: 500, value: values.get("search"), oninput: search }),
+      h("input", {
+        type: "search",
+        "aria-label": "Search tasks",
+        placeholder,
+        maxlength: 500,
+        value: values.get("search"),
+        oninput: search,
+      }),
     ),
-    page.indexed_share < 1 && h("p.soft", { role: "status" }, `Reading the results: ${percent(page.indexed_share, 1)}. Attempts and logs follow.`),
+    page.indexed_share < 1 &&
+      h(
+        "p.soft",
+        { role: "status" },
+        `Reading the results: ${percent(page.indexed_share, 1)}. Attempts and logs follow.`,
+      ),
     page.items.length
-      ? h("div.card", table(["Task#", "State", ...columns.map((it) => `${it} `), "Attempts#", "Time#", "Memory#", "Where", "Cause"], page.items.map((it) => row(app, it, columns))))
+      ? h(
+          "div.card",
+          table(
+            ["Task#", "State", ...columns.map((it) => `${it} `), "Attempts#", "Time#", "Memory#", "Where", "Cause"],
+            page.items.map((it) => row(app, it, columns)),
+          ),
+        )
       : h("p.card.nothing", "No task matches."),
     (afters.length > 0 || page.next_after) &&
-      h("nav.pages", { "aria-label": "Pages" }, turn("Previous", afters.length > 0 && afters.slice(0, -1)), h("span.soft", `Page ${afters.length + 1}`), turn("Next", page.next_after && [...afters, page.next_after])),
+      h(
+        "nav.pages",
+        { "aria-label": "Pages" },
+        turn("Previous", afters.length > 0 && afters.slice(0, -1)),
+        h("span.soft", `Page ${afters.length + 1}`),
+        turn("Next", page.next_after && [...afters, page.next_after]),
+      ),
     opened && panel(app, opened),
   );
 }
@@ -100,7 +139,10 @@ function row(app, task, columns) {
 
 function panel(app, { task, address, text, isCut, trouble }) {
   const stream = streamOf(app.route);
-  const streams = [["Output", "stdout"], ["Errors", "stderr"]].map(([label, it]) => [label, app.linkWith({ stream: it }), it === stream]);
+  const streams = [
+    ["Output", "stdout"],
+    ["Errors", "stderr"],
+  ].map(([label, it]) => [label, app.linkWith({ stream: it }), it === stream]);
   const download = async () => {
     const href = URL.createObjectURL(await get(address, "blob"));
     h("a", { href, download: `${app.route.name}-${task.id}.${stream}.txt` }).click();
@@ -110,7 +152,12 @@ function panel(app, { task, address, text, isCut, trouble }) {
   return h(
     "aside.panel",
     { role: "dialog", "aria-label": `Task ${task.id}`, tabindex: -1, "data-key": task.id, "data-takes-focus": true },
-    h("header.top", h("h2", `Task ${task.id}`), pill(task.state), h("a.button", { href: app.linkWith({ task: null, stream: null }), "data-on-escape": true }, "Close")),
+    h(
+      "header.top",
+      h("h2", `Task ${task.id}`),
+      pill(task.state),
+      h("a.button", { href: app.linkWith({ task: null, stream: null }), "data-on-escape": true }, "Close"),
+    ),
     h("pre.command", task.command),
     figures([
       ...Object.entries(task.parameters),
@@ -120,7 +167,11 @@ function panel(app, { task, address, text, isCut, trouble }) {
       task.peak_bytes && ["Memory", size(task.peak_bytes)],
       task.cluster && ["Where", where(task)],
     ]),
-    h("div.toolbar", choices("Stream", streams), text && h("button.quiet", { onclick: () => download().catch(app.complain) }, "Download")),
+    h(
+      "div.toolbar",
+      choices("Stream", streams),
+      text && h("button.quiet", { onclick: () => download().catch(app.complain) }, "Download"),
+    ),
     isCut && h("p.soft", `This is the last ${size(TAIL_BYTES)}. The download has all of it.`),
     text ? h("div.log", { tabindex: 0 }, h("pre", text)) : h("p.nothing", trouble ?? nothing),
   );

@@ -14,7 +14,11 @@ export function percent(part, whole) {
 export function duration(seconds) {
   if (seconds < 10) return `${number(seconds, seconds < 1 ? 2 : 1)}s`;
   const whole = Math.round(seconds);
-  for (const [large, name, small, smallName] of [[86400, "d", 3600, "h"], [3600, "h", 60, "m"], [60, "m", 1, "s"]]) {
+  for (const [large, name, small, smallName] of [
+    [86400, "d", 3600, "h"],
+    [3600, "h", 60, "m"],
+    [60, "m", 1, "s"],
+  ]) {
     if (whole < large) continue;
     const rest = Math.floor((whole % large) / small);
     return `${Math.floor(whole / large)}${name}${rest ? ` ${rest}${smallName}` : ""}`;

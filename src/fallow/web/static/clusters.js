@@ -124,7 +124,7 @@ function charts(app, points, loadUnit) {
     },
     { title: `Harvested time, in core-${unitName}`, areas: OUTCOMES.map(sinceStart) },
     has("load_reference") && {
-      title: `File server's load${loadUnit && `, in ${loadUnit}`}`,
+      title: `File server's load${loadUnit && ` (${loadUnit})`}`,
       lines: [field("running", "Load", "load"), field("reference", "Reference", "load_reference")],
     },
     // Unless that is the load, which has its chart.

@@ -142,7 +142,7 @@ def longest_first() -> None:
         time_pages(port, token)
 
 
-def watchers(count: int = 20, pairs: int = 6, span_s: float = 3 * PERIOD_S) -> None:
+def watchers(count: int = 20, pairs: int = 12, span_s: float = PERIOD_S) -> None:
     """tasks a second with 20 dashboards open, against none, in alternating spans; the tasks take no time"""
     # Twelve different pages of tasks, so that sharing answers does not hide their cost.
     shown = [*[OVERVIEW] * 6, *[CLUSTER] * 2, *(task_page(f"after={n * TASKS // 12}") for n in range(12))]

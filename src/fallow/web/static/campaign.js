@@ -45,7 +45,7 @@ export const campaign = {
     );
     return [
       h("header.top", h("h1", name), pill(status.state), app.session.can_steer && controls(app, status, details)),
-      h("pre.command", details.command ?? "Each task is a command of its own."),
+      details.command && h("pre.command", details.command),
       h("p.soft.terms", terms(details)),
       h(
         "div.card.progress",

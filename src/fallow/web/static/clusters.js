@@ -85,7 +85,7 @@ export const cluster = {
     const spans = Object.keys(SPANS_S).map((it) => [it, app.linkWith({ span: it }), it === span]);
     const share = (field) => [coreTime(status[field]), h("small", percent(status[field], spent(status)))];
     return [
-      h("header.top", h("h1", name), standing(status), h("span.soft", status.kind)),
+      h("header.top", h("h1", name), standing(status), status.kind !== name && h("span.soft", status.kind)),
       status.trouble && h("p.card.event.is-failed", sentence(status.trouble)),
       figures([
         ["Cores", last_cycle ? number(last_cycle.total_cores) : "–"],

@@ -73,7 +73,7 @@ export function taskSection(app, status, details, { page, opened }) {
     ...STATES.filter((it) => it !== "cancelled" || status.tasks.cancelled || values.get("state") === it),
   ];
   const columns = details.columns.slice(0, MOST_COLUMNS);
-  const placeholder = `Search: words, ${columns[0] ?? "column"}=…, or #12`;
+  const placeholder = `Words, ${columns[0] ?? "column"}=… or #12`;
   const afters = values.getAll("after");
   const turn = (label, after) =>
     h("a.button", { href: after && app.linkWith({ after }), "aria-disabled": !after && "true" }, label);

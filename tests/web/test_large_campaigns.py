@@ -1,7 +1,12 @@
 """The short cuts that keep pages quick give the same answers as the long way."""
 
+import itertools
+
+import msgspec
+
 import fallow
-from fallow.api import browsing
+from fallow.api import browsing, cluster_history
+from fallow.model.cycle import Cycle
 from fallow.store import journal
 from support.bench import Bench
 
@@ -34,3 +39,17 @@ def test_hurried_pages_add_up_to_the_whole(home, monkeypatch):
     assert {tuple(task.id for task in page.items) for page in pages} == {tuple(range(50, 601, 50))}
     assert {task.attempts for task in fallow.tasks("c")} == {1}
     assert (found, looks) == ([77, 177, 277, 377, 477, 577], 5)
+
+
+def test_a_week_of_cycles_on_two_clusters_leaves_no_long_gap_in_either(home):
+    bench = Bench(home)
+    ledger, counts = bench.new_driver().ledger, {it.name: 0 for it in msgspec.structs.fields(Cycle) if it.required}
+    for number in range(2 * 7 * 2880):
+        words = {"cluster": ("big", "local")[number % 2], "controller": "", "reason": "", "campaigns": ()}
+        ledger.remember(Cycle(**counts | words | {"time": 15.0 * number}))
+    ledger.save()
+
+    for cluster in ("big", "local"):
+        times_s = [0, *(point.time for point in cluster_history.timeline(cluster))]
+        assert max(later - earlier for earlier, later in itertools.pairwise(times_s)) < 6 * 3600
+    assert len(journal.latest(bench.home)) <= 1501

@@ -58,7 +58,9 @@ class Ledger:
         self._results = {key.partition("/")[2]: it for key, it in entries.items() if isinstance(it, ResultsState)}
         self.driver = next((it for it in entries.values() if isinstance(it, DriverState)), DriverState())
         self.engine = Engine(it for it in entries.values() if not isinstance(it, ResultsState | DriverState | Cycle))
-        self._cycles = sorted(int(key.partition("/")[2]) for key, it in entries.items() if isinstance(it, Cycle))
+        self._cycles = sorted(
+            (int(key.partition("/")[2]), it.cluster) for key, it in entries.items() if isinstance(it, Cycle)
+        )
         self.files: dict[str, CampaignFiles] = {}
         self._is_verified = False
         self._has_saved = False
@@ -146,12 +148,14 @@ class Ledger:
 
     def remember(self, cycle: Cycle) -> None:
         """The history is bounded: the latest cycles are all kept, and the older ones ever more thinly."""
-        self._cycles.append(self._cycles[-1] + 1 if self._cycles else 0)
-        self._unsaved[f"cycle/{self._cycles[-1]}"] = cycle
+        number = self._cycles[-1][0] + 1 if self._cycles else 0
+        self._cycles.append((number, cycle.cluster))
+        self._unsaved[f"cycle/{number}"] = cycle
         if len(self._cycles) > _MOST_CYCLES:
             older = self._cycles[:-_LATEST_CYCLES]
-            self._unsaved.update(dict.fromkeys(f"cycle/{number}" for number in older[1::2]))
-            self._cycles = older[::2] + self._cycles[-_LATEST_CYCLES:]
+            kept = thinned(older, number, most=len(older) * 3 // 4)
+            self._unsaved.update(dict.fromkeys(f"cycle/{gone}" for gone, _ in set(older) - set(kept)))
+            self._cycles = kept + self._cycles[-_LATEST_CYCLES:]
 
     def touch_driver(self) -> None:
         self._unsaved["driver"] = self.driver
@@ -213,3 +217,16 @@ class Ledger:
                 epoch = name.removeprefix("results.")
                 if epoch.isdigit() and int(epoch) < self._epoch and name not in named:
                     (own.folder / name).unlink(missing_ok=True)
+
+
+def thinned(cycles: list[tuple[int, str]], newest: int, most: int) -> list[tuple[int, str]]:
+    """Of cycles' numbers and clusters, so many that each cluster's gaps grow in proportion to their age."""
+    for fineness in reversed(range(most.bit_length() + 1)):
+        first_of_span: dict[tuple[str, int, int], tuple[int, str]] = {}
+        for number, cluster in cycles:
+            # Spans are powers of two, so that later thinnings merge them and keep the same cycles.
+            width = max(0, (newest - number).bit_length() - fineness)
+            first_of_span.setdefault((cluster, width, number >> width), (number, cluster))
+        if len(first_of_span) <= most:
+            break
+    return list(first_of_span.values())[-most:]

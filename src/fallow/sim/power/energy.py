@@ -18,7 +18,7 @@ from fallow.policies.power.observation import PowerPolicy
 from fallow.policies.scheduling.orders import Score
 from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.normal_jobs import NormalJobs
-from fallow.sim.power.guarded import Guarded
+from fallow.policies.power.guarded import Guarded
 from fallow.sim.power.jobs import PoweredJobs
 from fallow.sim.power.meter import Meter
 

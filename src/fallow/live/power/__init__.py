@@ -1,0 +1,1 @@
+"""Power policies on a real cluster."""

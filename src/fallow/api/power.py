@@ -26,7 +26,6 @@ from fallow.formats.text import Source
 from fallow.live.power.keeper import Event, Keeper, Limits
 from fallow.model.cluster import ClusterUnavailable
 from fallow.model.errors import FallowError, InputError, unknown_name
-from fallow.model.hostlist import expand_hostlist
 from fallow.model.settings import ClusterSettings
 from fallow.policies.power import BUILT_IN_POLICIES
 from fallow.policies.power.guarded import Guarded
@@ -107,7 +106,9 @@ def _power_scenario(source: Source | None, settings: Mapping[str, Any]) -> Scena
     power_policy_of(scenario, notes)
     section = scenario.section(PowerSection)
     if section.bundles != "keep" or (section.bundles_below_price, section.bundles_below_carbon) != (None, None):
-        notes.append("The rule for bundles is ignored: a node that runs one is busy, and the site's file sets wake_nodes.")
+        notes.append(
+            "The rule for bundles is ignored: a node that runs one is busy, and the site's file sets wake_nodes."
+        )
     for note in notes:
         log.info("Note: %s", note)
     return scenario
@@ -204,7 +205,13 @@ def _guarded(switch: PowerSwitch, kind: str) -> Iterator[None]:
     """No hold outlives this, even if the process is killed."""
     switch.release()
     release = [sys.executable, "-P", "-m", "fallow", "power", "release", "--kind", kind]
-    guard = subprocess.Popen(["/bin/sh", "-c", _GUARD, "sh", *release], stdin=subprocess.PIPE, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD, "sh", *release],
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     try:
         yield
     finally:

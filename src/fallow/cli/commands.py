@@ -28,6 +28,7 @@ _COMMAND_MODULES = (
     "identifying",
     "flows",
     "deadline",
+    "power",
 )
 # Commands that are late in the help, and yet must start quickly.
 _MODULE_BY_COMMAND = {"flow": "flows"}

@@ -30,13 +30,17 @@ def run(
     file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A scenario, for its power sections.")] = None,
     policy: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="auto (default), opportunistic, proportional, inertial, budget or file.py:Class."),
+        typer.Option(
+            metavar="NAME", help="auto (default), opportunistic, proportional, inertial, budget or file.py:Class."
+        ),
     ] = None,
     settings: Settings = None,
     apply: Annotated[bool, typer.Option("--apply", help="Really switch nodes. Needs an operator's rights.")] = False,
     kind: Kind = None,
     partition: Annotated[str, typer.Option(metavar="NAMES", help="Only the nodes of these Slurm partitions.")] = "",
-    exclude: Annotated[list[str] | None, typer.Option(metavar="NODES", help="Never touch these, such as n[1-4].")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NODES", help="Never touch these, such as n[1-4].")
+    ] = None,
     max_switching: Annotated[int, typer.Option(metavar="N", min=1, help="The most nodes that switch at once.")] = 16,
     boot_timeout: Annotated[str, typer.Option(metavar="TIME", help="Report a node that takes longer to boot.")] = "10m",
     cycle: Annotated[str, typer.Option(metavar="TIME", help="How often to look.")] = "30s",

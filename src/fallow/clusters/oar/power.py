@@ -39,7 +39,9 @@ class SiteCommands:
             return self
 
         def setting(action: str) -> str:
-            found = re.findall(rf"^\s*(?:ENERGY_SAVING|SCHEDULER)_NODE_MANAGER_{action}_CMD\s*=(.*)", text, re.MULTILINE)
+            found = re.findall(
+                rf"^\s*(?:ENERGY_SAVING|SCHEDULER)_NODE_MANAGER_{action}_CMD\s*=(.*)", text, re.MULTILINE
+            )
             value = found[-1].strip() if found else ""
             return value[1:-1] if value[:1] in ("'", '"') and value[-1] == value[0] else value
 
@@ -79,7 +81,9 @@ class OarPower(PowerSwitch):
         self._drain_only(held | set(names))
         try:
             time.sleep(_SETTLING_S)
-            still_idle = [it.name for it in self.look().nodes if it.name in names and it.free_cores == it.cores and not it.barred]
+            still_idle = [
+                it.name for it in self.look().nodes if it.name in names and it.free_cores == it.cores and not it.barred
+            ]
             if not still_idle:
                 return
             self._set(still_idle, "--no-wait", "--state", "Absent")

@@ -50,9 +50,18 @@ class SlurmPower(PowerSwitch):
             client.command("scontrol", "show", "config"),
             client.command("scontrol", "--oneliner", "--all", "show", "node"),
             client.command("scontrol", "--oneliner", "show", "reservation"),
-            client.command("squeue", "--noheader", "--all", "--states=R,CF,PD", "--sort=-p,i", f"--format=%r|{replies.GANTT_FIELDS}"),
+            client.command(
+                "squeue",
+                "--noheader",
+                "--all",
+                "--states=R,CF,PD",
+                "--sort=-p,i",
+                f"--format=%r|{replies.GANTT_FIELDS}",
+            ),
         )
-        self._is_holding = any(it["ReservationName"] == RESERVATION for it in replies.parse_records(reservations, "ReservationName"))
+        self._is_holding = any(
+            it["ReservationName"] == RESERVATION for it in replies.parse_records(reservations, "ReservationName")
+        )
         view = parse_view(config, nodes, reservations, jobs, self._partitions, time.time())
         if not view.nodes:
             raise ClusterUnavailable(f"Slurm shows no nodes in partition {','.join(self._partitions) or '(any)'}")
@@ -66,8 +75,11 @@ class SlurmPower(PowerSwitch):
         self._scontrol("update", f"nodename={','.join(names)}", "state=power_up")
 
     def hold(self, names: Collection[str], lease_s: float) -> None:
-        # An active reservation's nodes cannot always be changed, but a node can be in only one.
-        terms = (f"reservationname={RESERVATION}", f"nodes={','.join(sorted(names))}", f"endtime=now+{math.ceil(lease_s)}")
+        terms = (
+            f"reservationname={RESERVATION}",
+            f"nodes={','.join(sorted(names))}",
+            f"endtime=now+{math.ceil(lease_s)}",
+        )
         if names and self._is_holding:
             self._scontrol("update", *terms)
         elif names:
@@ -94,7 +106,9 @@ def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions
     for record in replies.parse_records(reservations, "ReservationName"):
         start = record.get("StartTime", "")
         if not start.isdigit() or int(start) < now + _RESERVATION_LEAD_S:
-            (held if record["ReservationName"] == RESERVATION else reserved).update(replies.nodes_in(record.get("Nodes", "")))
+            (held if record["ReservationName"] == RESERVATION else reserved).update(
+                replies.nodes_in(record.get("Nodes", ""))
+            )
     found = []
     for line in nodes.splitlines():
         # A reason or a comment is free text, and may hold `State=`.
@@ -107,16 +121,22 @@ def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions
                     barred = "excluded by slurm.conf"
                 found.append(_node(record, barred, "".join(remarks), now, is_held=name in held))
     rows = (line.partition("|") for line in jobs.splitlines())
-    listed = [row.replace("|CONFIGURING|", "|RUNNING|", 1) for why, _, row in rows if "|PENDING|" not in row or _WAITS_FOR_CORES.fullmatch(why)]
+    listed = [
+        row.replace("|CONFIGURING|", "|RUNNING|", 1)
+        for why, _, row in rows
+        if "|PENDING|" not in row or _WAITS_FOR_CORES.fullmatch(why)
+    ]
     return PowerView(found, replies.parse_gantt("\n".join(listed), {node.name for node in found}, now))
 
 
 def _node(record: dict[str, str], barred: str, remarks: str, now: float, *, is_held: bool) -> PoweredNode:
     flags = set(record.get("State", "UNKNOWN").upper().split("+"))
     state = next((state for flag, state in _STATE_BY_FLAG.items() if flag in flags), "on")
-    # A node that sleeps does not answer.
-    expected = {"RESERVED"} if is_held else set()
-    troubles = flags - _IN_SERVICE - _STATE_BY_FLAG.keys() - expected - ({"NOT_RESPONDING"} if state != "on" else set())
+    troubles = flags - _IN_SERVICE - _STATE_BY_FLAG.keys()
+    if is_held:
+        troubles.discard("RESERVED")
+    if state != "on":
+        troubles.discard("NOT_RESPONDING")
     cores = int(record.get("CPUEfctv") or record.get("CPUTot") or 1)
     is_busy = bool(flags & {"ALLOCATED", "COMPLETING"})
     last_busy = record.get("LastBusyTime", "")

@@ -1,16 +1,14 @@
 """One cycle of a power policy on a real cluster: look, decide, and switch no more than is allowed."""
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
 from msgspec.structs import replace
 
-from fallow.clusters.power_switch import PoweredNode, PowerSwitch, SwitchRefused
+from fallow.clusters.power_switch import PoweredNode, PowerSwitch
 from fallow.live.power.observer import Observer, first_nodes_with, readiness
-from fallow.model.cluster import ClusterUnavailable
 from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Node, Platform
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
@@ -52,6 +50,8 @@ class Keeper:
     # As of the last look.
     nodes: Sequence[PoweredNode] = ()
     lost: set[str] = field(default_factory=set)
+    # Whether the scheduler has done anything that we asked, which shows that we have the right to.
+    has_acted: bool = False
 
     def __post_init__(self) -> None:
         self._sizes: list[tuple[str, int]] = []
@@ -165,4 +165,5 @@ class Keeper:
 
     def _tell(self, now_s: float, action: Action, names: Collection[str]) -> None:
         if names:
+            self.has_acted |= action not in ("lost", "back")
             self.tell(Event(now_s, action, tuple(name for name, _ in self._sizes if name in names)))

@@ -36,7 +36,11 @@ class Observer:
         asleep = self.mask([node for node in jobless if node.state in ("off", "halting")])
         booting = self.mask([node for node in jobless if node.state == "booting"])
         submitted, started, ended = self._follow_jobs(jobs, now_s)
-        starts_s = {self._jobs[it.id]: inf if it.start_s is None else now_s + it.start_s for it in jobs if it.id not in self._running}
+        starts_s = {
+            self._jobs[it.id]: inf if it.start_s is None else now_s + it.start_s
+            for it in jobs
+            if it.id not in self._running
+        }
         partly_free = sorted((node for node in serving if node.free_cores), key=readiness)
         return PowerObservation(
             now_s=now_s,
@@ -82,17 +86,23 @@ class Observer:
         for it in jobs:
             if it.id not in self._jobs:
                 self._ranks += 1
-                self._jobs[it.id] = Job(it.id, now_s, max(1, it.cores), it.limit_s or inf, it.user or "", "", self._ranks)
+                self._jobs[it.id] = Job(
+                    it.id, now_s, max(1, it.cores), it.limit_s or inf, it.user or "", "", self._ranks
+                )
                 submitted.append(self._jobs[it.id])
             if it.is_running and it.id not in self._running:
                 job, start_s = self._jobs[it.id], now_s + (it.start_s or 0.0)
-                cores = platform.cores_of(platform.node_by_name[name] for name in it.nodes if name in platform.node_by_name)
+                cores = platform.cores_of(
+                    platform.node_by_name[name] for name in it.nodes if name in platform.node_by_name
+                )
                 self._running[it.id] = RunningJob(job, start_s, start_s + job.requested_s, cores)
                 started.append(self._running[it.id])
         return submitted, started, ended
 
     def _draw_w(self, nodes: Sequence[PoweredNode]) -> float:
-        masks = {state: self.mask([it for it in nodes if it.state == state]) for state in ("on", "booting", "halting", "off")}
+        masks = {
+            state: self.mask([it for it in nodes if it.state == state]) for state in ("on", "booting", "halting", "off")
+        }
         computing = masks["on"] & self.mask([node for node in nodes if node.free_cores < node.cores])
         return sum(
             power_w * self.nodes.count(mask & kind)

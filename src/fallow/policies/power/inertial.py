@@ -35,7 +35,7 @@ class Inertial(Opportunistic):
         super().begin(nodes, now_s)
         self._usable_nodes, self._usable_cores = len(nodes.platform.nodes), nodes.platform.cores
         self._is_switching_on = False
-        self._moved = self._busy_cores = self._periods = 0
+        self._moved = self._queued = self._busy_cores = self._periods = 0
         self._queued_core_s = 0.0
         self._returns: list[tuple[float, int]] = []
         # The horizon at `_sampled_s`, its integral over this period so far, and its mean over the last.
@@ -48,7 +48,7 @@ class Inertial(Opportunistic):
         if now_s > self._period_end_s:
             self._skip_periods(now_s)
         is_period_end = now_s >= self._period_end_s
-        has_changed = seen.submitted or seen.started or seen.ended
+        has_changed = seen.submitted or seen.started or seen.ended or self._queued != len(seen.waiting)
         if has_changed or is_period_end:
             horizon = self._horizon_at(now_s)
             self._integral += (self._horizon_s + horizon) / 2 * (now_s - self._sampled_s)
@@ -69,8 +69,10 @@ class Inertial(Opportunistic):
             self._queued_core_s += load_core_s(job)
         for run in seen.started:
             self._queued_core_s -= load_core_s(run.job)
-        if not seen.waiting:
-            self._queued_core_s = 0.0
+        self._queued += len(seen.submitted) - len(seen.started)
+        # On a real cluster a job may also leave the queue by being cancelled.
+        if not seen.waiting or self._queued != len(seen.waiting):
+            self._queued, self._queued_core_s = len(seen.waiting), sum(map(load_core_s, seen.waiting))
         if seen.started or seen.ended:
             self._returns = sorted([(run.due_s, run.job.cores) for run in seen.running])
             self._busy_cores = seen.nodes.platform.cores - seen.free_cores

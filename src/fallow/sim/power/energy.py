@@ -14,11 +14,11 @@ from fallow.model.platform import Outage, Platform
 from fallow.model.power import Tariff
 from fallow.model.power_record import PowerRecord
 from fallow.policies.power import BUILT_IN_POLICIES
+from fallow.policies.power.guarded import Guarded
 from fallow.policies.power.observation import PowerPolicy
 from fallow.policies.scheduling.orders import Score
 from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.normal_jobs import NormalJobs
-from fallow.policies.power.guarded import Guarded
 from fallow.sim.power.jobs import PoweredJobs
 from fallow.sim.power.meter import Meter
 

@@ -17,5 +17,12 @@ def server_view(reading: Reading, cluster: Cluster, campaigns: Iterable[Campaign
     for campaign in campaigns:
         terms = campaign.state.terms
         if campaign.unfinished and cluster.name in terms.all_clusters:
-            traffic[campaign.id] = Traffic(ages_s.get(campaign.id, ()), terms.cores, terms.priority, terms.weight)
+            turn_s = cluster.state.last_start_s.get(campaign.id)
+            traffic[campaign.id] = Traffic(
+                ages_s.get(campaign.id, ()),
+                terms.cores,
+                terms.priority,
+                terms.weight,
+                None if turn_s is None else now_s - turn_s,
+            )
     return FileServerView(reading, traffic, cluster.ended_tasks or (), cluster.moved_bytes)

@@ -42,6 +42,7 @@ class Traffic(Struct, frozen=True):
     cores: int = 1
     priority: int = 0
     weight: float = 1.0
+    last_turn_age_s: float | None = None  # since the latest start that was granted, while starts are spaced
 
 
 class FileServerView(Struct, frozen=True):

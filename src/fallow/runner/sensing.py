@@ -16,6 +16,15 @@ from typing import Callable, List
 _PROBE_BYTES = 16384
 
 
+def _queued_for_cpu_s() -> float:
+    """So far. A busy login node must not pass for a slow file server."""
+    try:
+        with open("/proc/self/schedstat") as file:
+            return int(file.read().split()[1]) / 1e9
+    except (OSError, IndexError):
+        return 0.0
+
+
 def _latency(folder: str) -> Callable[[], float]:
     """The seconds that a small write and its sync take. Its file has no name, so none can be left behind."""
     descriptor, path = tempfile.mkstemp(prefix=".fallow-probe-", dir=os.path.expanduser(folder))
@@ -31,10 +40,10 @@ def _latency(folder: str) -> Callable[[], float]:
     block.write(os.urandom(_PROBE_BYTES))
 
     def read() -> float:
-        start_s = time.monotonic()
+        start_s = time.monotonic() - _queued_for_cpu_s()
         os.pwrite(descriptor, block, 0)
         getattr(os, "fdatasync", os.fsync)(descriptor)
-        return time.monotonic() - start_s
+        return max(0.0, time.monotonic() - _queued_for_cpu_s() - start_s)
 
     # The first write also allocates.
     read()

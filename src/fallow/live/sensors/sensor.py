@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 
+from fallow.live.sensors.baseline import Baseline
 from fallow.live.sensors.sources import readings
 from fallow.model.errors import FallowError
 from fallow.model.file_server import LOAD_LAG_S, LOAD_SAMPLE_S, Reading
@@ -13,10 +14,9 @@ from fallow.model.units import format_duration
 
 _LAGS_S = {"latency": 0.0, "loadavg": LOAD_LAG_S, "pressure": 10.0, "prometheus": LOAD_LAG_S, "command": 0.0}
 _UNITS = {"latency": " ms", "pressure": "%"}
-_PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 10, 0.03
+_PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 20, 0.03
 # Nobody notices a write that is this quick, however much quicker it could be.
 _HARMLESS_MS = 10.0
-_BASELINE_HOURS = 24
 _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
 # A fraction that has not moved for this long, while our tasks read and write, comes from something that has stopped.
 # A whole number may be a count that really stands still.
@@ -33,6 +33,7 @@ class Sensor:
             self._period_s = min(choice.cycle_s, 1.0 if choice.kind in ("loadavg", "pressure") else 3 * LOAD_SAMPLE_S)
         self._patience_s = max(_LEAST_PATIENCE_S, choice.cycle_s) + self._period_s
         self._samples: deque[tuple[float, float]] = deque(maxlen=8 * _PROBES_PER_CYCLE)  # when, and what
+        self._baseline = Baseline()
         self._failure = ""
         self._started_s = self._read_s = time.monotonic()
         self._unmoved = 0.0, 0.0  # a value, and for how long it has stood while tasks used the server
@@ -46,8 +47,8 @@ class Sensor:
         """Return once it has answered or failed, or `most_s` after it was made."""
         self._has_answered.wait(max(0.0, self._started_s + most_s - time.monotonic()))
 
-    def reading(self, baselines_ms: dict[int, float], hour: int, *, is_in_use: bool) -> Reading:
-        """Never blocks. `baselines_ms` holds a probe's lowest reading in each recent `hour`, and is kept up to date."""
+    def reading(self, baselines_ms: dict[int, float], clock_s: float, *, is_in_use: bool) -> Reading:
+        """Never blocks. `baselines_ms` is a probe's memory, and `clock_s` the driver's time."""
         choice, now_s, samples = self.choice, time.monotonic(), self._samples.copy()
         last_read_s, self._read_s = self._read_s, now_s
         load, reference, trouble = None, choice.reference, self._failure
@@ -58,7 +59,6 @@ class Sensor:
             count = max(_LEAST_PROBES, sum(time_s > last_read_s for time_s, _ in samples))
             latencies_s = sorted(latency_s for _, latency_s in list(samples)[-count:])
             load = 1e3 * latencies_s[math.ceil(0.9 * len(latencies_s)) - 1]
-            baselines_ms[hour] = min(load, baselines_ms.get(hour, load))
             # A write that is still under way counts already.
             load = max(load, 1e3 * silent_s if silent_s > 1.0 + 2 * self._period_s else 0.0)
         elif not trouble:
@@ -68,9 +68,8 @@ class Sensor:
             if same_s > _FROZEN_S and not load.is_integer() and choice.kind in ("command", "prometheus"):
                 load, trouble = None, f"it has stood at {load:g} for {format_duration(same_s)} of reads and writes"
         if self._is_probe:
-            for old in [it for it in baselines_ms if not hour - _BASELINE_HOURS < it <= hour]:
-                del baselines_ms[old]
-            reference = max(_HARMLESS_MS, choice.reference * min(baselines_ms.values(), default=0.0))
+            baseline_ms = self._baseline.follow(baselines_ms, load, clock_s, is_in_use=is_in_use)
+            reference = max(_HARMLESS_MS, choice.reference * baseline_ms)
         is_average = choice.kind == "loadavg" or (choice.kind == "prometheus" and "node_load1" in choice.target)
         lag_s = _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
         return Reading(
@@ -88,7 +87,7 @@ class Sensor:
             try:
                 for value in readings(self.choice, self._period_s, self._patience_s, self._stop):
                     self._samples.append((time.monotonic(), value))
-                    if not self._is_probe or len(self._samples) >= min(_LEAST_PROBES, 1 + 1 / self._period_s):
+                    if not self._is_probe or len(self._samples) >= min(_LEAST_PROBES / 2, 1 + 1 / self._period_s):
                         self._failure, retry_s = "", self._period_s
                         self._has_answered.set()
             except (FallowError, OSError) as error:

@@ -66,7 +66,7 @@ class ServerWatch:
         state, choice = self._cluster.state, self._sensor.choice
         if state.probed_folder != choice.target and choice.kind == "latency":
             state.probed_folder, state.baselines_ms = choice.target, {}
-        return self._sensor.reading(state.baselines_ms, int(now_s // 3600), is_in_use=self._cluster.moved_bytes > 0)
+        return self._sensor.reading(state.baselines_ms, now_s, is_in_use=self._cluster.moved_bytes > 0)
 
     def close(self) -> None:
         if self._sensor is not None:

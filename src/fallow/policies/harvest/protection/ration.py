@@ -1,11 +1,12 @@
 """From what the server can bear to a decision: paces, and no more cores than those paces can use."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from fallow.model.file_server import Traffic
 from fallow.model.harvest import BundleView, HarvestDecision, HarvestObservation, Pace
 from fallow.policies.harvest.protection.profiles import Profile
 
@@ -31,7 +32,7 @@ class Ration:
         # Placement counts on idle bundles by itself, but not on the free cores of busy ones.
         spare_cores = sum(it.request.cores for it in staying) - sum(it.request.cores for it in self._idle) - busy_cores
         slots = {
-            name: _more_slots(allowance, profiles.get(name), traffic[name].ages_s, seen.period_s)
+            name: _more_slots(allowance, profiles.get(name), traffic[name], seen.period_s)
             for name, allowance in allowances.items()
         }
         demands = []
@@ -83,12 +84,14 @@ def _mean_running(allowance: Allowance, profile: Profile | None) -> float:
     return allowance.starts_per_s * profile.run_s
 
 
-def _more_slots(allowance: Allowance, profile: Profile | None, ages_s: Sequence[float], period_s: float) -> int:
+def _more_slots(allowance: Allowance, profile: Profile | None, traffic: Traffic, period_s: float) -> int:
     """The most by which the campaign's running tasks may grow during the coming cycle."""
-    running_s = [age_s for age_s in ages_s if age_s > 0]
+    running_s = [age_s for age_s in traffic.ages_s if age_s > 0]
     slots = math.inf if allowance.most_running is None else allowance.most_running - len(running_s)
     if allowance.starts_per_s is not None and profile is not None:
         rate_per_s, run_s = allowance.starts_per_s, profile.run_s
+        if traffic.last_turn_age_s is not None and rate_per_s * (traffic.last_turn_age_s + 2 * period_s) < 1:
+            return 0
         span_s = min(period_s, max(profile.runs_s))
         ends_s = sorted(run_s - age_s for age_s in running_s if 0 < run_s - age_s < span_s)
         growth = max(rate_per_s * time_s - ended for ended, time_s in enumerate([*ends_s, span_s]))

@@ -7,10 +7,14 @@ overload, drops, returns to a little under where that happened, and creeps up fr
 import math
 from dataclasses import dataclass
 
-_FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 6e6, 50e3
-_GROWTH, _CUT, _RETURN = 1.4, 0.7, 0.85
+_FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 6e6, 250e3
+_GROWTH, _CUT, _RETURN = 1.4, 0.75, 0.88
+# One reading that is less than this many times the reference may be noise.
+_CLEAR_OVERLOAD = 3.0
+# An overload far under the last one is likely to be others' doing, so the limit falls by no more than this.
+_LIMIT_KEPT = 0.9
 # Each calm round adds this share of a typical rate more than the one before. Small users gain more, in proportion.
-_CREEP, _TYPICAL_BYTES_PER_S = 0.002, 10e6
+_CREEP, _TYPICAL_BYTES_PER_S = 0.004, 10e6
 # A rate grows only once this share of it is really used.
 _USED_SHARE = 0.7
 
@@ -19,22 +23,26 @@ _USED_SHARE = 0.7
 class RateSearch:
     bytes_per_s: float = _FIRST_BYTES_PER_S
     overload_bytes_per_s: float | None = None  # the rate at which the last overload began
+    was_over: bool = False
     is_overloaded: bool = False
     calm_rounds: int = 0
     # Since the rate last changed.
     elapsed_s: float = 0.0
     moved_bytes: float = 0.0
 
-    def step(self, is_over: bool, moved_bytes: float, period_s: float, lag_s: float, task_s: float) -> float:
-        """`lag_s` is the sensor's. A change of pace takes up to `task_s` more to reach the server."""
+    def step(self, level: float, moved_bytes: float, period_s: float, lag_s: float, task_s: float) -> float:
+        """`level` is the load over the reference. A change shows after the sensor's `lag_s`, and `task_s` more."""
         self.elapsed_s += period_s
         self.moved_bytes += moved_bytes
         used_bytes_per_s = self.moved_bytes / max(self.elapsed_s, 1e-3)
         round_s = lag_s + min(task_s, 10 * period_s)
-        if is_over:
+        is_doubtful, self.was_over = not self.was_over and 1 < level < _CLEAR_OVERLOAD, level > 1
+        if is_doubtful:
+            return self.bytes_per_s
+        if level > 1:
             if not self.is_overloaded:
                 self.bytes_per_s = min(self.bytes_per_s, max(used_bytes_per_s / _USED_SHARE, self.bytes_per_s / 2))
-                self.overload_bytes_per_s = self.bytes_per_s
+                self.overload_bytes_per_s = max(self.bytes_per_s, _LIMIT_KEPT * (self.overload_bytes_per_s or 0.0))
             if not self.is_overloaded or self.elapsed_s >= lag_s / 2:
                 self._change(_CUT * self.bytes_per_s)
             self.is_overloaded, self.calm_rounds = True, 0

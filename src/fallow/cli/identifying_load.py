@@ -1,0 +1,48 @@
+"""The file server's side of the `identify` command."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fallow.cli.output import say
+from fallow.model.errors import InputError
+from fallow.model.units import format_size, parse_size_bytes
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from fallow.api.live_load_experiment import Ramp
+    from fallow.report.identification import Identification
+
+
+def for_the_load(found: "Identification", settling_s: float | None, overshoot: float) -> "Identification":
+    """With the parameters of the load controllers, in place of those that act on cores."""
+    from fallow.api.load_gains import load_parameters
+
+    if "input" not in found.models:
+        return found
+    return replace(found, tuned=None, of_load=load_parameters(found.models["input"].model, settling_s, overshoot))
+
+
+def on_a_file_system(
+    plan: "Ramp", write: str | None, settling_s: float | None, overshoot: float, confirm: "Callable[[], None]"
+) -> "Identification":
+    from fallow.api.live_load_experiment import load_model, run_ramp
+    from fallow.api.load_gains import load_parameters
+    from fallow.report.identification import Identification
+
+    try:
+        task_bytes = parse_size_bytes(write or "0")
+    except InputError as error:
+        raise error.at("--write") from None
+    say(plan.describe())
+    confirm()
+    slowdown = run_ramp(plan, lambda it: say(f"{format_size(it.bytes_per_s)}/s: writes take {1e3 * it.write_s:.3g} ms"))
+    model = load_model(plan, slowdown, task_bytes) if task_bytes else None
+    if plan.choice.kind == "latency":
+        notes = [f"The probe's reference is the slowdown itself: sensor_reference={plan.most_slowdown:g}."]
+    else:
+        notes = [f"To use it: fallow cluster set NAME sensor_reference={slowdown.reference:.3g}"]
+    if model is None:
+        why = "the load did not rise with the traffic" if task_bytes else "give a task's size with --write"
+        notes.append(f"There are no gains for the load controllers: {why}.")
+    return Identification({}, None, notes, load_parameters(model, settling_s, overshoot) if model else {}, slowdown)

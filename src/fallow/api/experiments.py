@@ -60,7 +60,7 @@ def simulate_staircases(
     """
     shape = shape or Shape()
     scenario = load_scenario({"campaign": [_THESIS_CAMPAIGN]} if source is None else source, settings)
-    base, cores = _bare_cluster(scenario)
+    base, cores = bare_cluster(scenario)
     cycle_s, campaign = scenario.section(HarvestSection).cycle_s, Scenario(None, base, {}).section(CampaignSection)
     sample = Tasks(campaign, "sample", scenario.seed)
     task_s = fmean(sample.left_s(task) for task in range(1, 201))
@@ -89,8 +89,8 @@ def simulate_staircases(
     return Experiments([by_input, _disturb(base, normal, cycle_s, cores)], cycle_s, notes)
 
 
-def _bare_cluster(scenario: Scenario) -> tuple[dict[str, Any], int]:
-    """The scenario without its normal jobs, outages and controller, and its cores."""
+def bare_cluster(scenario: Scenario, number: int = 0) -> tuple[dict[str, Any], int]:
+    """The scenario without its normal jobs, outages and controller, with the campaign of that number; and its cores."""
     data = scenario.resolved()
     size = {key: value for key, value in data.get("platform", {}).items() if key != "events"}
     if not (scenario.has("workload") or scenario.has("generator") or size.keys() & {"file", "nodes"}):
@@ -102,9 +102,9 @@ def _bare_cluster(scenario: Scenario) -> tuple[dict[str, Any], int]:
     given = data.get("harvest", {})
     if not scenario.section(HarvestSection).start_delay_s and not scenario.is_overridden("harvest", "start_delay"):
         given.pop("start_delay", None)
-    campaign = data["campaign"][0] if data.get("campaign") else _THESIS_CAMPAIGN
+    campaign = data["campaign"][number] if data.get("campaign") else _THESIS_CAMPAIGN
     if not campaign.keys() & {"duration", "durations"}:
-        raise scenario.placed(InputError("this campaign has no duration", 'add duration = "10m"'), "campaign", 0)
+        raise scenario.placed(InputError("this campaign has no duration", 'add duration = "10m"'), "campaign", number)
     return {
         "seed": scenario.seed,
         "platform": size,

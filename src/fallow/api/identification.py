@@ -18,6 +18,7 @@ from fallow.model.errors import InputError
 from fallow.report.document import save_plot
 from fallow.report.drawing import house_style
 from fallow.report.identification import Identification, Identified, draw_identification
+from fallow.report.slowdown import draw_slowdown
 
 DEFAULT_CYCLE_S = 30.0
 DEFAULT_OVERSHOOT = 0.05
@@ -90,12 +91,15 @@ def fit_and_tune(
 
 
 def plot_identification(found: Identification, folder: str | os.PathLike[str], plot_format: str = "png") -> Path:
-    """Draw the fits and the tuned loop, and return the file."""
+    """Draw the fits and the tuned loop, and a file server's slowdown beside them. Returns the first file."""
     check_plot_format(plot_format)
-    path = Path(folder) / f"models.{plot_format}"
+    models, slowdown = (Path(folder) / f"{name}.{plot_format}" for name in ("models", "slowdown"))
     with house_style():
-        save_plot(draw_identification(found), path)
-    return path
+        if found.models:
+            save_plot(draw_identification(found), models)
+        if found.slowdown:
+            save_plot(draw_slowdown(found.slowdown), slowdown)
+    return models if found.models else slowdown
 
 
 def _on_grid(recorded: Recorded, cycle_s: float | None) -> dict[str, Recording]:

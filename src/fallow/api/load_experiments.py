@@ -20,7 +20,7 @@ from fallow.sim.generator import stream
 from fallow.sim.tasks import Tasks
 
 # The top stair keeps this share of the threads busy.
-_TOP_SHARE = 0.5
+_TOP_SHARE, _LEAST_SPREAD = 0.6, 0.3
 _BUSY_SHARES = (0.25, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.96)
 _TRANSFERS_PER_LEVEL = 10_000
 
@@ -40,9 +40,14 @@ def simulate_load_experiments(
     data, server, campaign = scenario.resolved(), scenario.section(FileServerSection), sections[number]
     base, cores = bare_cluster(scenario, number)
     base["campaign"][0] |= {key: it for key, it in data["campaign"][number].items() if key in ("read", "write")}
+    # Equal tasks would all write in step with the sampling of the load, which then counts them twice or not at all.
+    base["campaign"][0]["spread"] = max(campaign.spread, _LEAST_SPREAD)
     base["file_server"] = {key: data["file_server"][key] for key in ("reference", "threads", "thread_rate")}
     base["harvest"]["start_delay"] = data["harvest"]["start_delay"]
-    cycle_s, size_bytes = scenario.section(HarvestSection).cycle_s, (campaign.read_bytes or 0) + (campaign.write_bytes or 0)
+    cycle_s, size_bytes = (
+        scenario.section(HarvestSection).cycle_s,
+        (campaign.read_bytes or 0) + (campaign.write_bytes or 0),
+    )
     sample, transfer_s = Tasks(campaign, "sample", scenario.seed), size_bytes / server.thread_bytes_per_s
     task_s = sum(map(sample.left_s, range(1, 201))) / 200 + transfer_s
     top = _TOP_SHARE * cycle_s * min(server.threads / transfer_s, cores / campaign.cores / task_s)

@@ -11,7 +11,7 @@ _SETTLING_CYCLES = (16, 32, 64, 128, 400, 1000)
 
 
 def load_parameters(model: FirstOrder, settling_s: float | None, overshoot: float) -> dict[str, dict[str, float]]:
-    """By controller; `load-pid` is `load-pi` with a derivative. Empty if the load does not rise and level off."""
+    """By controller. Empty if the load does not rise and level off."""
     if model.b <= 0 or model.a >= 1:
         return {}
     for aim_s in [settling_s] if settling_s else [cycles * model.period_s for cycles in _SETTLING_CYCLES]:

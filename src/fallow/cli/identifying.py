@@ -1,11 +1,13 @@
 """The `identify` command."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fallow.cli import identifying_load
 from fallow.cli.arguments import JsonFlag
 from fallow.cli.output import say, show, show_json
 from fallow.cli.reporting import optional_duration_s
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _CSV, _STAIRS, _LIVE, _GAINS = "A recording", "The staircase", "On a real cluster", "The gains"
+_SERVER = "A file server"
 
 
 def _text(metavar: str, panel: str, text: str, *flags: str) -> typer.models.OptionInfo:
@@ -47,6 +50,13 @@ def identify(
     ] = None,
     campaign: Annotated[list[str] | None, _text("NAME", _LIVE, "Fit an experiment that has already run.")] = None,
     yes: Annotated[bool, typer.Option("--yes", rich_help_panel=_LIVE, help="Submit without asking.")] = False,
+    protect: Annotated[str | None, _text("PATH", _SERVER, "Write ever faster in this folder, and time it.")] = None,
+    sensor: Annotated[str | None, _text("SENSOR", _SERVER, "Its load. Default: the cluster's, or a probe.")] = None,
+    write: Annotated[str | None, _text("SIZE", _SERVER, "What a task reads and writes, for the gains.")] = None,
+    slowdown: Annotated[float, _text("X", _SERVER, "Find the load at which writes are this much slower.")] = 2.0,
+    is_load: Annotated[
+        bool, typer.Option("--load", rich_help_panel=_SERVER, help="The recording's output is its load.")
+    ] = False,
     settling: Annotated[str | None, _text("TIME", _GAINS, "Settle within this. Default: 10 cycles if it can.")] = None,
     overshoot: Annotated[str, _text("SHARE", _GAINS, "The most overshoot.")] = "5%",
     settings: Settings = None,
@@ -55,9 +65,10 @@ def identify(
     plot_format: PlotFormat = "png",
     as_json: JsonFlag = False,
 ) -> None:
-    """Model how a cluster answers to submissions and to normal jobs, and tune a controller on it."""
-    from fallow.api import experiments, identification, reports
+    """Model how a cluster or its file server answers to submissions, and tune a controller on it."""
+    from fallow.api import experiments, identification, live_load_experiment, load_experiments, reports
     from fallow.formats.recordings import write_recording
+    from fallow.formats.scenario import load_scenario
     from fallow.formats.workloads import is_scenario
 
     reports.check_plot_format(plot_format := plot_format.lower())
@@ -66,16 +77,30 @@ def identify(
     files, is_live = files or [], bool(cluster or normal_cluster or campaign)
     is_recording = bool(files) and not (len(files) == 1 and is_scenario(files[0]))
     named = {"time": time_column, "input": input_column, "disturbance": disturbance, "output": output}
-    if is_recording:
+    if not 1 < slowdown < 1e6:
+        raise InputError(f"{slowdown:g} is no slowdown", "give a number above 1, such as 2", path="--slowdown")
+    if protect is None:
+        _refuse({"sensor": sensor, "write": write}, "a run without --protect")
+    if protect is not None:
+        flags = {"normal-cluster": normal_cluster, "campaign": campaign, "set": settings, "task": task, "rise": rise}
+        _refuse({**flags, **named, "validate": validate, "cycle": cycle}, "a real file system")
+        if files:
+            raise InputError("a real file system takes no file", "leave out one of the two", path=files[0])
+        plan = live_load_experiment.plan_ramp(protect, cluster or "local", sensor, slowdown, hold)
+        found = identifying_load.on_a_file_system(
+            plan, write, settling_s, share, lambda: _confirm("written", "Go ahead?", yes=yes)
+        )
+    elif is_recording:
         flags = {"cluster": cluster, "normal-cluster": normal_cluster, "campaign": campaign, "set": settings}
         _refuse(flags | {"task": task, "rise": rise, "hold": hold}, "a recording")
         columns = {role: name for role, name in named.items() if name is not None}
         found = identification.identify(
             files, validation=validate, columns=columns, cycle_s=cycle_s, settling_s=settling_s, overshoot=share
         )
+        found = identifying_load.for_the_load(found, settling_s, share) if is_load else found
     else:
-        _refuse({**named, "validate": validate}, "an experiment")
-        shape = experiments.Shape(rise, stairs, hold)
+        _refuse({**named, "validate": validate, "load": is_load or None}, "an experiment")
+        shape, curve = experiments.Shape(rise, stairs, hold), None
         if is_live:
             _refuse({"set": settings, "cycle": cycle}, "a real cluster")
             if files:
@@ -83,12 +108,17 @@ def identify(
             done = _live(cluster, normal_cluster, campaign or [], shape, task_s, yes=yes)
         else:
             with given_settings(settings, {"seed": seed, "campaign.duration": task, "harvest.cycle": cycle}) as given:
-                done = experiments.simulate_staircases(files[0] if files else None, given, shape)
+                if files and load_scenario(files[0], given).has("file_server"):
+                    done, curve = load_experiments.simulate_load_experiments(files[0], given, shape, slowdown)
+                else:
+                    done = experiments.simulate_staircases(files[0] if files else None, given, shape)
         for recorded in done.recordings:
             write_recording(out / f"{next(iter(recorded.drives))}.csv", recorded)
         found = identification.fit_and_tune(
-            done.recordings, cycle_s=done.cycle_s, settling_s=settling_s, overshoot=share, is_staircase=True
+            done.recordings, cycle_s=done.cycle_s, settling_s=settling_s, overshoot=share, is_staircase=not curve
         )
+        if curve:
+            found = replace(identifying_load.for_the_load(found, settling_s, share), slowdown=curve)
         found.notes[:0] = done.notes
     plot = identification.plot_identification(found, out, plot_format)
     if as_json:
@@ -98,7 +128,7 @@ def identify(
     sys.stdout.flush()
     for note in found.notes:
         say(f"Note: {note}")
-    say(f"Wrote {plot}" + ("" if is_recording else ", and the recordings beside it"))
+    say(f"Wrote {plot}" + ("" if is_recording or protect else ", and the recordings beside it"))
 
 
 def _live(
@@ -113,15 +143,19 @@ def _live(
     plans += [live.plan_staircase(normal, shape, is_disturbance=True)] if normal else []
     for plan in plans:
         say(plan.describe())
-    if plans and not yes:
-        if not sys.stdin.isatty():
-            raise InputError("nothing was submitted", "add --yes to go ahead")
-        typer.confirm("Submit them?", abort=True, err=True)
+    _confirm("submitted", "Submit them?", yes=yes or not plans)
     for plan in plans:
         with Progress() as progress:
             recordings.append(live.run_staircase(plan, progress))
     # A controller counts the cycles as they really come, which may be a little slower than the setting.
     return Experiments(recordings, None, [])
+
+
+def _confirm(done: str, question: str, *, yes: bool) -> None:
+    if not yes:
+        if not sys.stdin.isatty():
+            raise InputError(f"nothing was {done}", "add --yes to go ahead")
+        typer.confirm(question, abort=True, err=True)
 
 
 def _refuse(flags: dict[str, object], what: str) -> None:

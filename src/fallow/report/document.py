@@ -14,6 +14,7 @@ from fallow.report.energy_plots import draw_node_states, draw_power
 from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 from fallow.report.gantt import draw_gantt
 from fallow.report.harvest_plots import draw_control, draw_harvest
+from fallow.report.load_plot import draw_server_load
 from fallow.report.page import Page
 from fallow.report.plots import draw_distributions, draw_holes, draw_load
 from fallow.report.runs import SavedRun
@@ -65,6 +66,12 @@ GANTT = Section(
 )
 SECTIONS = (
     HARVEST,
+    Section(
+        "file_server",
+        "File server",
+        "Its load average: the busy threads, smoothed over a minute. In a long run, the highest of each slice.",
+        draw_server_load,
+    ),
     CONTROL,
     Section("states", "Node states", "Means over equal slices of the time shown.", draw_node_states),
     Section(

@@ -15,6 +15,7 @@ from fallow.control.plants import FirstOrder
 from fallow.control.tuning import Tuned
 from fallow.model.units import counted, format_duration
 from fallow.report.drawing import colour_of, new_figure
+from fallow.report.slowdown import Slowdown
 
 _SYMBOLS = {"input": ("Hi", "u"), "disturbance": ("Hf", "d")}
 
@@ -30,6 +31,9 @@ class Identification:
     models: dict[str, Identified]  # input, disturbance or both
     tuned: Tuned[PID] | None
     notes: list[str]
+    # Where the output is a file server's load: its controllers' parameters, and its reads and writes against the load.
+    of_load: dict[str, dict[str, float]] | None = None
+    slowdown: Slowdown | None = None
 
     @property
     def cycle_s(self) -> float:
@@ -38,18 +42,20 @@ class Identification:
     def parameters(self) -> dict[str, dict[str, float]]:
         """By controller, for `--set`."""
         if self.tuned is None:
-            return {}
+            return _all_rounded(self.of_load or {})
         gains = {"kp": self.tuned.law.kp, "ki": self.tuned.law.ki}
         found = {"usage-pi": gains} if min(gains.values()) >= 0 else {}
         models = {role: identified.model for role, identified in self.models.items()}
         if found and "disturbance" in models and models["disturbance"].b > 0 and models["disturbance"].a < 1:
             terms = {f"{role}_{term}": getattr(model, term) for role, model in models.items() for term in "ab"}
             found["feedforward"] = gains | terms
-        return {name: {key: _rounded(value) for key, value in values.items()} for name, values in found.items()}
+        return _all_rounded(found)
 
     def document(self) -> dict[str, Any]:
         """What `--json` prints."""
-        document: dict[str, Any] = {"cycle_s": self.cycle_s}
+        document: dict[str, Any] = {"cycle_s": self.cycle_s} if self.models else {}
+        if self.slowdown:
+            document["slowdown"] = self.slowdown.document()
         for role, identified in self.models.items():
             model, fit = identified.model, identified.aligned.fit
             gain, rate = model.continuous() or (None, None)
@@ -75,7 +81,7 @@ class Identification:
         return document | {"parameters": self.parameters(), "notes": self.notes}
 
     def text(self) -> str:
-        lines = [f"The unit of time is one cycle of {format_duration(self.cycle_s)}."]
+        lines = [f"The unit of time is one cycle of {format_duration(self.cycle_s)}."] if self.models else []
         for role, identified in self.models.items():
             lines += ["", f"{role.capitalize()} model", *(f"  {line}" for line in _model_lines(role, identified))]
         if self.tuned and (response := self.tuned.check.response):
@@ -83,11 +89,13 @@ class Identification:
             lines += ["", "PI gains", f"  kp = {law.kp:.4g}, ki = {law.ki:.4g}"]
             settling = format_duration(response.settling_s or 0.0)
             lines.append(f"  On the model, the loop settles in {settling} with {response.overshoot:.1%} overshoot.")
+        if self.slowdown:
+            lines += ["", self.slowdown.text()]
         if parameters := self.parameters():
             lines += ["", "For fallow run (in a scenario, the same keys go under [harvest])"]
             for name, values in parameters.items():
                 lines.append(f"  --controller {name} " + " ".join(f"--set {key}={it:g}" for key, it in values.items()))
-        return "\n".join(lines)
+        return "\n".join(lines).lstrip("\n")
 
 
 def draw_identification(found: Identification) -> Figure:
@@ -105,8 +113,8 @@ def draw_identification(found: Identification) -> Figure:
     return figure
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")
+def _all_rounded(parameters: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    return {name: {key: float(f"{it:.4g}") for key, it in values.items()} for name, values in parameters.items()}
 
 
 def _transfer_function(role: str, model: FirstOrder) -> str:

@@ -55,6 +55,7 @@ class SavedRun:
     # The columns of power.csv up to the states, and those of horizon.csv.
     power: Floats | None = None
     horizons: Floats | None = None
+    loads: Floats | None = None  # the columns of load.csv
 
     @property
     def platform_cores(self) -> int:
@@ -99,6 +100,8 @@ def _load(folder: Path, name: str) -> SavedRun:
     if "energy" in result and (folder / POWER_FILE).exists():
         power, _ = _table(folder / POWER_FILE, ["time_s", "power_w", *STATES])
         run = replace(run, power=power, horizons=_table(folder / HORIZON_FILE, ["time_s", "horizon_s"])[0])
+    if "file_server" in result:
+        run = replace(run, loads=_table(folder / run_folder.LOAD_FILE, list(run_folder.LoadRow._fields))[0])
     return replace(run, harvest=_harvested(folder, run)) if "harvest" in result else run
 
 

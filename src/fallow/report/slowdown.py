@@ -52,7 +52,10 @@ class Slowdown:
         rest = self.levels[0]
         lines = ["Times that 9 in 10 transfers stay within", f"{'Load':>12}{'MB/s':>9}{'Write':>20}{'Read':>20}"]
         for level in self.levels:
-            load, times = f"{level.load:.3g}{self.unit}", (_cell(level.write_s, rest.write_s), _cell(level.read_s, rest.read_s))
+            load, times = (
+                f"{level.load:.3g}{self.unit}",
+                (_cell(level.write_s, rest.write_s), _cell(level.read_s, rest.read_s)),
+            )
             lines.append(f"{load:>12}{level.bytes_per_s / 1e6:>9.1f}{times[0]:>20}{times[1]:>20}")
         verdict = f"  Writes are at most {self.most:g} times as slow up to a load of {self.reference:.3g}{self.unit}"
         return "\n".join([*lines, verdict + ("." if self.is_reached else ", the highest that was tried.")])

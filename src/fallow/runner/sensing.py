@@ -25,18 +25,23 @@ def _queued_for_cpu_s() -> float:
         return 0.0
 
 
-def _latency(folder: str) -> Callable[[], float]:
-    """The seconds that a small write and its sync take. Its file has no name, so none can be left behind."""
+def nameless_file(folder: str) -> int:
+    """A descriptor that goes past the cache where it can. The file has no name, so it cannot be left behind."""
     descriptor, path = tempfile.mkstemp(prefix=".fallow-probe-", dir=os.path.expanduser(folder))
     try:
-        # Past the cache, so that others' unwritten pages are not ours to wait for.
-        descriptor = os.open(path, os.O_WRONLY | getattr(os, "O_DIRECT", 0))
+        cached, descriptor = descriptor, os.open(path, os.O_RDWR | getattr(os, "O_DIRECT", 0))
+        os.close(cached)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
     finally:
         os.unlink(path)
-    block = mmap.mmap(-1, _PROBE_BYTES)
+    return descriptor
+
+
+def _latency(folder: str) -> Callable[[], float]:
+    """The seconds that a small write and its sync take."""
+    descriptor, block = nameless_file(folder), mmap.mmap(-1, _PROBE_BYTES)
     block.write(os.urandom(_PROBE_BYTES))
 
     def read() -> float:

@@ -6,7 +6,7 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from statistics import median
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Stair(NamedTuple):
     reads_s: list[float]
 
 
-def climb(folder: str, sensor: Sensor, hold_s: float) -> Iterator[Stair]:
+def climb(folder: str, sensor: Sensor, hold_s: float) -> Generator[Stair, None, None]:
     """A stair at rest, and then ever higher ones for as long as the caller asks."""
     with contextlib.ExitStack() as stack:
         descriptors = []
@@ -65,7 +65,9 @@ def _stair(
         except OSError as error:
             errors.append(error)
 
-    writers = [threading.Thread(target=write, args=(it,), daemon=True) for it in range(WRITERS if wanted_bytes_per_s else 0)]
+    writers = [
+        threading.Thread(target=write, args=(it,), daemon=True) for it in range(WRITERS if wanted_bytes_per_s else 0)
+    ]
     for writer in writers:
         writer.start()
     writes_s, reads_s, loads = [], [], []

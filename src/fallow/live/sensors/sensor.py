@@ -23,9 +23,14 @@ _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
 _FROZEN_S = 600.0
 
 
+def lag_of(choice: SensorChoice) -> float:
+    return _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
+
+
 class Sensor:
     def __init__(self, choice: SensorChoice) -> None:
         self.choice = choice
+        self.unit = _UNITS.get(choice.kind, "")
         self._is_probe = choice.kind == "latency"
         if self._is_probe:
             self._period_s = max(choice.cycle_s / _PROBES_PER_CYCLE, _SHORTEST_PROBE_PERIOD_S)
@@ -71,11 +76,11 @@ class Sensor:
             baseline_ms = self._baseline.follow(baselines_ms, load, clock_s, is_in_use=is_in_use)
             reference = max(_HARMLESS_MS, choice.reference * baseline_ms)
         is_average = choice.kind == "loadavg" or (choice.kind == "prometheus" and "node_load1" in choice.target)
-        lag_s = _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
+        lag_s = lag_of(choice)
         return Reading(
             load=load,
             reference=reference,
-            unit=_UNITS.get(choice.kind, ""),
+            unit=self.unit,
             lag_s=lag_s,
             counts_threads=is_average and lag_s > 0,
             trouble=trouble and f"the {choice.kind} sensor fails: {trouble}",

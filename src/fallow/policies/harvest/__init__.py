@@ -25,6 +25,7 @@ BUILT_IN_CONTROLLERS = {
         "simple": "load_strategies:Simple",
         "biphasic": "load_strategies:Biphasic",
         "load-pi": "load_laws:LoadPI",
+        "load-pid": "load_laws:LoadPID",
         "load-rst": "load_laws:LoadRST",
         "load-adaptive": "load_laws:LoadAdaptivePI",
         "load-model-free": "load_laws:LoadModelFree",

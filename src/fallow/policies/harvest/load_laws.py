@@ -41,6 +41,15 @@ class LoadPI(OnLoad):
 
 
 @dataclass
+class LoadPID(LoadPI):
+    """The same, with the gains that `fallow identify` tunes on the default model."""
+
+    kp: float = 2.38
+    ki: float = 1.16
+    kd: float = 0.9
+
+
+@dataclass
 class _Modelled(OnLoad):
     a: float = 0.6065
     b: float = 0.0704

@@ -1,0 +1,127 @@
+"""The file server's figures in docs/file-server-figures.md. All are simulated, so any machine gives the same."""
+
+import random
+import tomllib
+from importlib import resources
+from typing import Any
+
+from common import main
+from fallow.harvest import BundleRequest, HarvestDecision, HarvestObservation
+from fallow.model.units import parse_rate_bytes_per_s, parse_size_bytes
+from fallow.simulation import Outcome, simulate
+
+PAPER = tomllib.loads(resources.files("fallow.sim").joinpath("example_files/file_server.toml").read_text())
+# The slides give three phases and no levels.
+OTHERS = {"file_server.background": [["10m", 1.5], ["20m", 0.5], ["30m", 0]]}
+STRATEGIES = ("tap", "scan", "mpc", "simple", "biphasic")
+LAWS = ("load-pi", "load-pid", "load-rst", "load-adaptive", "load-model-free")
+
+
+class Fixed:
+    """So many tasks at once, back to back."""
+
+    def __init__(self, tasks: int) -> None:
+        self.tasks = tasks
+
+    def step(self, seen: HarvestObservation) -> HarvestDecision:
+        missing = self.tasks - len(seen.bundles) if seen.demands else 0
+        return HarvestDecision(submit=[BundleRequest(1, None, count=missing)])
+
+
+def limit_of(scenario: dict[str, Any]) -> float:
+    """The usage at which either the cores are full or the load stands at the reference."""
+    server, cores = scenario["file_server"], scenario["platform"]["nodes"]
+    compute_s = sum(it["tasks"] * float(it["duration"].removesuffix("s")) for it in scenario["campaign"])
+    size_bytes = sum(it["tasks"] * parse_size_bytes(it["write"]) for it in scenario["campaign"])
+    thread_s = size_bytes / parse_rate_bytes_per_s(server["thread_rate"])
+    return compute_s / cores / max(thread_s / server["reference"], (compute_s + thread_s) / cores)
+
+
+def cells(outcome: Outcome) -> str:
+    server = outcome.result["file_server"]
+    shares = (server[f"share_{it}"] for it in ("above_reference", "a_third_above", "two_thirds_above"))
+    return f"{outcome.result['harvest']['usage']:.1%} | " + " / ".join(f"{100 * share:.1f}" for share in shares)
+
+
+def paper() -> None:
+    """usage, and percent of the time above the reference, by a third and by two thirds; alone, then with others"""
+    for name in (*STRATEGIES, *LAWS, "auto"):
+        runs = (simulate(PAPER, {"harvest.controller": name} | others) for others in ({}, OTHERS))
+        print(f"| `{name}` | {' | '.join(map(cells, runs))} |", flush=True)
+    runs = {tasks: simulate(PAPER, controller=Fixed(tasks)) for tasks in range(20, 34)}
+    best = max(tasks for tasks, it in runs.items() if it.result["file_server"]["share_above_reference"] <= 0.05)
+    print(f"| {best} tasks at once | {cells(runs[best])} | {cells(simulate(PAPER, OTHERS, controller=Fixed(best)))} |")
+
+
+def spread() -> None:
+    """the paper's experiment under auto, with durations within 20% and 20 seeds"""
+    settings = {"campaign.1.spread": 0.2, "campaign.2.spread": 0.2}
+    results = [simulate(PAPER, settings | {"seed": seed}).result for seed in range(1, 21)]
+    for section, key in (("harvest", "usage"), ("file_server", "share_above_reference"), ("file_server", "max_load")):
+        values = sorted(result[section][key] for result in results)
+        print(f"  {key}: {values[0]:.3f} to {values[-1]:.3f}")
+
+
+def _against_the_limit(scenario: dict[str, Any]) -> tuple[float, float]:
+    result = simulate(scenario).result
+    return result["harvest"]["usage"] / limit_of(scenario), result["file_server"]["share_above_reference"]
+
+
+def speeds() -> None:
+    """the paper's experiment under auto, on servers four times faster and slower"""
+    for rate in ("74.4MB/s", "4.65MB/s"):
+        share, above = _against_the_limit(PAPER | {"file_server": PAPER["file_server"] | {"thread_rate": rate}})
+        print(f"  {rate}: {share:.0%} of the limit, {above:.1%} of the time above")
+
+
+def drawn() -> None:
+    """auto on 100 drawn scenarios of about an hour each"""
+    draw, figures = random.Random(2), []
+    for seed in range(100):
+        rate, reference = draw.choice([4.65, 10, 18.6, 40, 74.4]), draw.choice([2, 3, 4, 6])
+        length_s, size = draw.choice([10, 30, 60, 120]), draw.choice([20, 50, 100, 200, 400])
+        tasks = max(200, min(4000, int(3000 * min(reference * rate / size, 50 / (length_s + size / rate)))))
+        heavy = {"tasks": tasks, "duration": f"{length_s}s", "write": f"{size}MB", "spread": draw.choice([0, 0.1, 0.2])}
+        scenario = {
+            "seed": seed,
+            "platform": {"nodes": 100},
+            "harvest": {"cycle": draw.choice(["10s", "30s", "60s"])},
+            "campaign": [heavy, heavy | {"write": f"{size // 10}MB"}][: draw.choice([1, 2])],
+            "file_server": {"reference": reference, "threads": draw.choice([8, 16]), "thread_rate": f"{rate}MB/s"},
+        }
+        figures.append(share_and_above := _against_the_limit(scenario))
+        if share_and_above[0] < 0.8 or share_and_above[1] > 0.1:
+            print("  missed: {:.0%} of the limit, {:.1%} above:".format(*share_and_above), scenario, flush=True)
+    shares, aboves = map(sorted, zip(*figures, strict=True))
+    print(f"  of the limit: least {shares[0]:.0%}, median {shares[50]:.0%}")
+    print(f"  above the reference: median {aboves[50]:.1%}, most {aboves[-1]:.1%}")
+
+
+_ENDLESS = {"campaign.1.tasks": "endless", "campaign.2.tasks": "endless", "workload.length": "70m"}
+
+
+def others() -> None:
+    """others keep 1.5 threads busy from minute 20 to minute 40"""
+    rows = list(simulate(PAPER, _ENDLESS | {"file_server.background": [["20m", 1.5], ["40m", 0]]}).loads or ())
+    under_s = next(row.time_s for row in rows if row.time_s > 1260 and row.load <= 3) - 1200
+    later = [row.load > 3 for row in rows if 1440 <= row.time_s <= 2400]
+    back_s = next(row.time_s for row in rows if row.time_s > 2490 and row.load > 2.4) - 2400
+    print(
+        f"  under the reference after {under_s:.0f} s, and above it {sum(later) / len(later):.1%} of minutes 24 to 40"
+    )
+    print(f"  back at 80% of it {back_s:.0f} s after they leave")
+
+
+def two_users() -> None:
+    """a second fallow comes at once, or later; shares count from then"""
+    for start in ("0s", "45s", "10m"):
+        for spread in (0, 0.2):
+            settings = {"file_server.rivals": [start], "campaign.1.spread": spread, "campaign.2.spread": spread}
+            server = simulate(PAPER, _ENDLESS | settings).result["file_server"]
+            shares = " and ".join(f"{share:.0%}" for share in server["user_shares"])
+            load = f"mean load {server['mean_load']:.2f}, above {server['share_above_reference']:.1%}"
+            print(f"  from {start}, spread {spread}: {shares}, {load}")
+
+
+if __name__ == "__main__":
+    main([paper, spread, speeds, drawn, others, two_users])

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
+from msgspec.structs import replace
 
 from common import FALLOW, fallow, main, output_of, scratch, until
 from fallow.engine.ready import LotQueue
@@ -19,7 +20,7 @@ from fallow.store import campaigns, journal, lease
 from fallow.store.home import Home
 from fallow.store.results import ResultsWriter, open_results
 
-TASKS, ENDED = 1_000_000, 800_000
+TASKS, ENDED, CYCLES = 1_000_000, 800_000, 1400
 CAMPAIGN = "/api/campaigns/c"
 OVERVIEW = ["/api/campaigns", "/api/clusters"]
 CLUSTER = ["/api/clusters", "/api/clusters/local/timeline", "/api/clusters/local/decisions?limit=8"]
@@ -90,7 +91,7 @@ def served(command: str, *flags: str, ended: int = 0) -> Iterator[tuple[psutil.P
 
 
 def fast_forward(ended: int) -> None:
-    """Running them would take a quarter of an hour, so a real result is recorded again for each. One in 100 fails."""
+    """Running them would take a quarter of an hour, so a real result and a real cycle are copied. One in 100 fails."""
     home = Home.find()
     folder, held = campaigns.folder_of(home, "c"), lease.Lease.acquire(home)
     own = campaigns.read_spec(folder).id
@@ -109,6 +110,8 @@ def fast_forward(ended: int) -> None:
             failed.push((task, 0.0), in_front=False)
     state.failed, state.next_fresh = failed.count, ended + 1
     results.flush()
+    cycle = entries["cycle/0"]
+    entries |= {f"cycle/{n}": replace(cycle, time=cycle.time + n - CYCLES, reason=str(n)) for n in range(CYCLES)}
     journal.Journal(home, held.epoch, entries).save({})
     held.release()
 

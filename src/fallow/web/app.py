@@ -1,5 +1,6 @@
 """The application: its routes, behind the guard."""
 
+import contextlib
 from importlib.metadata import version
 from typing import Any
 
@@ -9,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from fallow.api import cluster_history
 from fallow.api.simulation_shelf import Shelf
 from fallow.model.errors import FallowError, InputError, UnknownName
 from fallow.web import campaign_routes, cigri_routes, cluster_routes, dashboard, metrics
@@ -56,6 +58,9 @@ def make_app(shelf: Shelf) -> ASGIApp:
     app.state.keys, app.state.shelf = Keys(), shelf
     for module in (campaign_routes, cluster_routes, cigri_routes, metrics, dashboard):
         app.include_router(module.router)
+    # The journal's first reading is the long one, and no page should wait for it.
+    with contextlib.suppress(FallowError, OSError):
+        cluster_history.cluster_statuses()
     return Guard(SharedAnswers(app), app.state.keys)
 
 

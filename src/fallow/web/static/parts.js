@@ -107,7 +107,7 @@ export function decisionTable(decisions, { namesCluster }) {
         "td.tight",
         `${number(last.normal_cores)} normal, ${number(last.running_cores)} harvested, ${number(last.idle_cores)} idle`,
         last.waiting_cores > 0 && `, ${number(last.waiting_cores)} asked for`,
-        last.load !== null && h("div", `file server at ${rounded(last.load)} of ${rounded(last.load_reference)}`),
+        last.load !== null && h("div", `file server ${rounded(last.load)} ${last.load_unit}`),
         h(
           "div.soft",
           `${counted(last.tasks_ready, "task")} ready, ${number(tasks_done)} done, ${number(tasks_preempted)} preempted`,

@@ -32,7 +32,7 @@ log = logging.getLogger("fallow")
 # How long a command waits to see its effect. The request stands in any case.
 _ANSWER_S = 10.0
 _REVISABLE = (
-    *("on", "input"),
+    *("on", "input", "deadline"),
     *("cluster", "fallback", "cores", "gpus", "memory", "max_memory", "time", "expect", "retries", "slots"),
     *("priority", "weight", "max_core_hours", "max_output", "driver", "env", "setup", "shell", "refresh_env"),
     *("checkpoint", "checkpoint_time", "protect", "controller", "controller_parameters"),

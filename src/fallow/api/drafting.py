@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from fallow.formats.text import numbered_lines
 from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
 from fallow.model.cluster import ClusterUnavailable, ClusterView, LoginNeeded
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.moments import parse_deadline
 from fallow.model.plugins import anchored
 from fallow.model.settings import Site
 from fallow.model.task_maker import TaskMaker
@@ -67,6 +69,8 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
         return local_on(host_name(), name) if settings.kind == LOCAL and not settings.ssh else name
 
     changes["clusters"] = tuple(dict.fromkeys(map(place, names or (LOCAL,))))
+    if "deadline" in given:
+        changes["deadline"] = _deadline(given["deadline"])
     if "fallback" in given:
         changes["fallback"] = place(given["fallback"])
     if given.keys() & {"controller", "controller_parameters"}:
@@ -80,6 +84,19 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
             raise InputError("it is below --memory", "make it the larger of the two", path="--max-memory")
         terms = replace(terms, max_memory_bytes=terms.memory_bytes)
     return terms
+
+
+def _deadline(text: str) -> float | None:
+    if text.strip().lower() == "none":
+        return None
+    now = time.time()
+    try:
+        moment = parse_deadline(text, now)
+    except InputError as error:
+        raise error.at("--deadline") from None
+    if not now < moment < now + 1e9:
+        raise InputError("it is not in the next 30 years", "give a time that is still to come", path="--deadline")
+    return moment
 
 
 def _controller_terms(given: Given, before: Terms) -> Given:

@@ -61,6 +61,7 @@ class CampaignOptions:
     cluster: str | Sequence[str] | None = None
     on: Mapping[str, Mapping[str, object]] | None = None  # what differs, by cluster: {"big": {"folder": "~/run"}}
     fallback: str | None = None
+    deadline: str | None = None  # "2h" from now, "06:00", "2027-03-01 06:00", or "none"
     cores: int | None = None
     gpus: int | None = None
     memory: str | None = None

@@ -129,7 +129,23 @@ class Campaign:
             return cluster_name(cluster) in self.state.epilogues_due
         if terms.fallback is not None and setback is not None and setback.losses >= LOSSES_BEFORE_REPORT:
             return cluster == terms.fallback
-        return cluster in terms.clusters
+        return cluster in terms.clusters or self.overflows_to(cluster)
+
+    def overflows_to(self, cluster: str) -> bool:
+        """Whether its deadline sends tasks of any kind to this, its fallback cluster."""
+        capacity = self.state.capacity
+        return capacity is not None and capacity.normal_slots > 0 and cluster == self.state.terms.fallback
+
+    def most_running(self) -> int | None:
+        """The user's cap, or what its deadline calls for if that is less."""
+        slots, capacity = self.state.terms.slots, self.state.capacity
+        return slots if capacity is None or capacity.slots is None else min(capacity.slots, slots or capacity.slots)
+
+    def most_running_on(self, cluster: str) -> int | None:
+        slots, capacity = self.state.terms.only_on(cluster).slots, self.state.capacity
+        if capacity is None or not self.overflows_to(cluster):
+            return slots
+        return min(capacity.normal_slots, slots or capacity.normal_slots)
 
     def needs_prologue(self, place: str) -> bool:
         prologue_id = self.state.terms.only_on(place).prologue_id

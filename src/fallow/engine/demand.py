@@ -17,7 +17,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
     """One demand for each shape of task, for at most `room` tasks in all."""
     terms, ready = campaign.state.terms.on(cluster.name), campaign.ready
     # One bundle runs the prologue, and the others would only wait for it.
-    slots = 1 if campaign.needs_prologue(cluster.name) else terms.only_on(cluster.name).slots
+    slots = 1 if campaign.needs_prologue(cluster.name) else campaign.most_running_on(cluster.name)
     if slots is not None:
         room = min(room, slots - sum(bundle.slots_held(campaign.id) for bundle in cluster.bundles.values()))
     if cluster.manner.most_running is not None:
@@ -43,7 +43,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
                 mean_s, need_s = campaign.forecast_s(setback.hint) if setback.hint else unhinted
                 mean_s = None if mean_s is None else max(mean_s, setback.need_s)
                 add((*own, campaign.memory_of(setback), setback.is_alone), 1, mean_s, max(need_s, setback.need_s))
-    if ready.plain_count and cluster.name in terms.clusters:
+    if ready.plain_count and campaign.may_run_on(cluster.name, None):
         last_hint, first_hint = ready.hint_range()
         mean_s, need_s = campaign.forecast_s(first_hint)
         add((*own, terms.memory_bytes, False), ready.plain_count, mean_s, need_s, campaign.forecast_s(last_hint)[1])
@@ -72,6 +72,7 @@ def demands_of(campaign: Campaign, cluster: Cluster, room: int) -> list[Demand]:
                 is_alone or not rules.packs_tasks or rules.task_cores > cores,
                 frozenset([*benched, *cluster.state.avoided_until_s]),
                 terms.checkpoint_signal is not None,
+                campaign.overflows_to(cluster.name),
             )
         )
         room -= count

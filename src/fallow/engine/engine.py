@@ -13,6 +13,7 @@ from fallow.engine import aside, epilogues, health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
+from fallow.engine.deadlines import keep_deadline
 from fallow.engine.demand import demands_of
 from fallow.engine.flow import FlowCampaign
 from fallow.engine.grants import Granter
@@ -152,7 +153,7 @@ class Engine:
         shares_s = [other.state.share_s for other in self.active() if other is not campaign]
         campaign.state.share_s = min(shares_s, default=0.0)
         campaign.state.served_s = now_s
-        campaign.state.progress = []
+        campaign.state.progress, campaign.state.capacity = [], None
         campaign.touch()
 
     def remove(self, campaign: Campaign) -> None:
@@ -171,6 +172,12 @@ class Engine:
         self.stop_message, self.most_running = stop_message, most_running
 
     # Once a cycle.
+
+    def keep_deadlines(self, now_s: float, calendar_s: float) -> None:
+        """Call it before granting or observing. `calendar_s` is the time on the clock that deadlines are given by."""
+        for campaign in self.active():
+            if campaign.state.terms.deadline is not None:
+                keep_deadline(campaign, self.clusters, now_s, calendar_s)
 
     def observe(
         self, cluster: Cluster, now_s: float, gantt: Gantt = no_gantt, reading: Reading | None = None

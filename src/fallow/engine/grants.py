@@ -163,15 +163,15 @@ class Granter:
     def _caps(self, campaign: Campaign, cluster: Cluster | None) -> list[tuple[str, str | None, int]]:
         """Each cap on running tasks: whose tasks it counts, on which cluster (None: all), and how many."""
         caps: list[tuple[str, str | None, int]] = []
-        if campaign.state.terms.slots is not None:
-            caps.append((campaign.id, None, campaign.state.terms.slots))
+        if (slots := campaign.most_running()) is not None:
+            caps.append((campaign.id, None, slots))
         if self._most_running is not None:
             caps.append((EVERY, None, self._most_running))
         if cluster is not None and cluster.manner.most_running is not None:
             caps.append((EVERY, cluster.name, cluster.manner.most_running))
         if cluster is not None and (pace := cluster.state.pace.get(campaign.id)) and pace.most_running is not None:
             caps.append((campaign.id, cluster.name, pace.most_running))
-        if cluster is not None and (slots := campaign.state.terms.only_on(cluster.name).slots) is not None:
+        if cluster is not None and (slots := campaign.most_running_on(cluster.name)) is not None:
             paced = caps.pop()[2] if caps and caps[-1][:2] == (campaign.id, cluster.name) else slots
             caps.append((campaign.id, cluster.name, min(slots, paced)))
         return caps
@@ -265,7 +265,7 @@ class Granter:
                     ready.take_setback(setback)
                     grant.task = setback.task
                     return grant
-        if not ready.plain_count or cluster.name not in terms.clusters:
+        if not ready.plain_count or not campaign.may_run_on(cluster.name, None):
             return None
         last_hint, first_hint = ready.hint_range()
         first = draft(first_hint, terms.memory_bytes, 0.0)

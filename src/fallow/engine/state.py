@@ -15,6 +15,7 @@ from fallow.model.campaign import Terms
 from fallow.model.cluster import ClusterRules, Fate
 from fallow.model.harvest import BundleRequest, Pace
 from fallow.model.status import FailureGroup
+from fallow.policies.deadline.capacity import Capacity
 
 
 class Failure(Struct, frozen=True):
@@ -69,6 +70,7 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     prologues_done: set[str] = set()
     epilogues_due: set[str] = set()  # by the clusters' names
     epilogues_failed: dict[str, str] = {}  # with the cause
+    capacity: Capacity | None = None  # what its deadline calls for
     blames_tasks: bool = False  # failures are everywhere, so no node is suspected until the next success
     is_flow: bool = False
     barred: int = 0  # tasks that depend on a failed one

@@ -6,6 +6,7 @@ from fallow.engine import health
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import LOSSES_BEFORE_REPORT, Campaign
 from fallow.engine.cluster import Cluster
+from fallow.engine.deadlines import deadline_notices
 from fallow.engine.engine import Engine
 from fallow.model.campaign import cluster_name
 from fallow.model.status import CampaignStatus, TaskCounts
@@ -100,6 +101,8 @@ def _why(engine: Engine, campaign: Campaign) -> str:
         return f"its epilogue has yet to end on {', '.join(sorted(state.epilogues_due))}"
     if terms.slots is not None and campaign.running >= terms.slots:
         return f"it runs at most {counted(terms.slots, 'task')} at once (--slots)"
+    if state.capacity and state.capacity.slots is not None and campaign.running >= state.capacity.slots:
+        return f"{counted(state.capacity.slots, 'task')} at once will do for its deadline"
     if engine.most_running is not None and sum(it.running for it in engine.campaigns.values()) >= engine.most_running:
         return f"the site allows {counted(engine.most_running, 'running task')}"
     if not campaign.ready.count and campaign.granted == campaign.running:
@@ -148,7 +151,8 @@ def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
 
 def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     state = campaign.state
-    notices = [
+    notices = deadline_notices(campaign)
+    notices += [
         f"node {place.rpartition('/')[2]} is avoided, since every task failed there ({avoidance.cause})"
         for place, avoidance in state.avoided.items()
         if not place.endswith("/")

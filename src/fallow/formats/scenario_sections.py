@@ -100,6 +100,12 @@ class HarvestSection:
 
 
 @dataclass(frozen=True)
+class NormalPartitionSection:
+    nodes: int | None = key("nodes", read.whole(1, MAX_NODES))
+    wait_s: float = key("wait", read.duration, "0s")
+
+
+@dataclass(frozen=True)
 class CampaignSection:
     name: str | None = key("name", read.text)
     tasks: int | str | None = key("tasks", read.whole_or("endless", 1, MAX_TASKS))
@@ -117,6 +123,8 @@ class CampaignSection:
     slots: int | None = key("slots", read.whole(1, MAX_CORES))
     priority: int = key("priority", read.whole(-1000, 1000), 0)
     weight: float = key("weight", read.number(1e-6, 1e6), 1)
+    deadline_s: float | None = key("deadline", read.positive_duration)
+    has_fallback: bool | None = key("fallback", read.flag)
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,7 @@ TABLES: dict[str, type] = {
     "scheduler": SchedulerSection,
     "metrics": MetricsSection,
     "harvest": HarvestSection,
+    "normal_partition": NormalPartitionSection,
     "file_server": FileServerSection,
     "power": PowerSection,
 }

@@ -1,6 +1,7 @@
 """One step of the driver: take in what happened, let the engine decide, save, and only then act."""
 
 import logging
+import time
 
 from fallow.formats.site import read_site_or_stop
 from fallow.live.ledger import Ledger
@@ -72,6 +73,7 @@ class Driver:
                 self._configure(now_s)
             for link in self.links.values():
                 link.collect(now_s, is_rung=is_rung)
+            self.engine.keep_deadlines(now_s, time.time())
             self.engine.advance(now_s)
             for link in self.links.values():
                 link.decide(now_s)

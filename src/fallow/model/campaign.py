@@ -52,7 +52,8 @@ class Terms(Struct, frozen=True, kw_only=True):
     """What each task needs, and where and how eagerly the campaign runs. These may change while it runs."""
 
     clusters: tuple[str, ...] = (LOCAL,)
-    fallback: str | None = None  # the cluster for tasks that keep being cut short
+    fallback: str | None = None  # the cluster for tasks that keep being cut short, or would miss the deadline
+    deadline: float | None = None  # seconds since 1970, or on a simulation's clock
     cores: int = 1
     gpus: int = 0
     memory_bytes: int = 0  # 0: no limit

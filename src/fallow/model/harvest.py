@@ -56,6 +56,7 @@ class Demand(Struct, frozen=True):
     is_alone: bool = False  # each must have a bundle to itself
     avoid: frozenset[str] = frozenset()
     checkpoints: bool = False  # a preempted task keeps its progress
+    is_pressing: bool = False  # a deadline needs all of them to start, so all are worth a place in the queue
 
 
 class HarvestLimits(Struct, frozen=True, kw_only=True):

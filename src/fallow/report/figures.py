@@ -66,6 +66,10 @@ def _harvest_figures(harvest: Mapping[str, Any], has_jobs: bool) -> dict[str, st
         figures[kind.capitalize()] = f"{core_hours(harvest[f'{kind}_core_s'])}, {share:.1%} of the idle time"
     figures["Tasks"] = f"{harvest['tasks_done']:,} done, {harvest['kills']:,} killed"
     figures["Usage"] = f"{harvest['usage']:.1%} of all core time"
+    for name, it in harvest.get("deadlines", {}).items():
+        end = "did not end" if it["end_s"] is None else f"ended after {format_duration(it['end_s'])}"
+        moved = f"; {core_hours(it['normal_core_s'])} on the normal partition" if it["normal_core_s"] else ""
+        figures[f"Deadline of {name}"] = f"{format_duration(it['deadline_s'])}; {end}{moved}"
     # Among normal jobs, a reference that never moves has no step to settle after.
     if "overshoot" in harvest and (not has_jobs or harvest["steps"][-1]["at_s"] > harvest["from_s"]):
         settling_s = harvest["settling_s"]

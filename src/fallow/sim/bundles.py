@@ -11,6 +11,7 @@ from fallow.formats.scenario_sections import HarvestSection
 from fallow.model.campaign import Outcome
 from fallow.model.file_server import TaskIO
 from fallow.model.jobs import RunningJob
+from fallow.model.platform import Platform
 from fallow.sim.file_server import FileServer
 from fallow.sim.generator import stream
 from fallow.sim.occupancy import Occupancy
@@ -46,9 +47,11 @@ class Bundles:
         on_campaign_end: Callable[[], None],
         server: FileServer | None = None,
         user: int = 0,
+        platform: Platform | None = None,
     ) -> None:
         self._server, self._user = server, user
-        kind = Occupancy if simulation.energy is None else PoweredOccupancy
+        self._platform = platform or simulation.platform
+        kind = partial(Occupancy, platform=platform) if simulation.energy is None or platform else PoweredOccupancy
         self.occupancy: Occupancy[_Runner] = kind(simulation, section.victims, stream(seed, "victims"), self._preempt)
         self.attempts = AttemptLog(list(campaigns.values()))
         self.submitted = 0
@@ -78,7 +81,7 @@ class Bundles:
             if bundle in self._waiting:
                 del self._waiting[bundle]
                 self._forget(bundle)
-        numbers = self._simulation.platform.node_by_name
+        numbers = self._platform.node_by_name
         for bundle in bundles:
             node = bundle.state.request.node
             self._waiting[bundle] = None if node is None else numbers[node]

@@ -20,6 +20,7 @@ from fallow.model.units import counted, format_duration
 from fallow.sim.bundles import Bundles
 from fallow.sim.control_log import ControlLog
 from fallow.sim.controllers import Controller
+from fallow.sim.deadline_campaigns import NORMAL_PARTITION, NormalPartition, check_deadlines, deadline_figures
 from fallow.sim.file_server import FileServer
 from fallow.sim.power.harvesting import PoweredOccupancy
 from fallow.sim.simulation import Simulation
@@ -69,7 +70,16 @@ class Harvest:
             self._powered.begin(section.cycle_s)
         self._cluster = self._engine.cluster(_CLUSTER)
         self._cluster.watch_traffic(server is not None)
-        self._set_up_engine(scenario.sections(CampaignSection))
+        self._sections = scenario.sections(CampaignSection)
+        check_deadlines(scenario)
+        self._normal = None
+        if any(it.has_fallback for it in self._sections):
+            self._normal = NormalPartition(
+                simulation, self._engine, self._campaigns, scenario, self._end_if_done, server, self.attempts
+            )
+            self._normal.end_s = self._bundles.end_s
+        self._has_deadlines = any(it.deadline_s for it in self._sections)
+        self._set_up_engine(self._sections)
         self._tags = map("b{}".format, count(1))
         self._cycles = self._fruitless_cycles = 0
         self._holds_until_s = self._counted_s = self.start_s
@@ -100,6 +110,8 @@ class Harvest:
         for tasks, given in zip(self._campaigns.values(), sections, strict=True):
             terms = Terms(
                 clusters=(_CLUSTER,),
+                fallback=NORMAL_PARTITION if given.has_fallback else None,
+                deadline=given.deadline_s and self.start_s + given.deadline_s,
                 cores=given.cores,
                 expect_s=given.expect_s,
                 slots=given.slots,
@@ -129,6 +141,7 @@ class Harvest:
             "from_s": self.start_s,
             "to_s": self._counted_s,
             **self.control.tracking(self._section.cycle_s),
+            **deadline_figures(list(self._campaigns.values()), self._sections, self.start_s, self._normal),
             "campaigns": {name: totals([tasks]) for name, tasks in self._campaigns.items()},
         }
 
@@ -156,12 +169,18 @@ class Harvest:
             return
         is_due = bundles.has_changed or now_s >= self._holds_until_s or self._controller.is_due(now_s)
         is_due = is_due or (self._powered is not None and self._powered.has_rule_changed)
+        if self._has_deadlines:
+            self._engine.keep_deadlines(now_s, now_s)
+            is_due = is_due or any(it.state.capacity for it in self._engine.active())
         self.control.add(now_s, self._decide(now_s) if is_due else None)
+        if self._normal:
+            self._normal.cycle(now_s)
         self._cycles += 1
         # Multiplied, not summed, so that rounding does not build up.
         simulation.at(self.start_s + self._cycles * self._section.cycle_s, self._cycle)
         if not simulation.window_s and not simulation.jobs_left:
-            self._fruitless_cycles = 0 if bundles.is_working else self._fruitless_cycles + 1
+            is_working = bundles.is_working or (self._normal and self._normal.is_working)
+            self._fruitless_cycles = 0 if is_working else self._fruitless_cycles + 1
             self._end_if_done()
 
     def _decide(self, now_s: float) -> ControlRow:
@@ -206,6 +225,8 @@ class Harvest:
     def _end(self) -> None:
         self.is_over = True
         self._bundles.stop()
+        if self._normal:
+            self._normal.stop()
         if self._powered:
             self._powered.close()
         self._count_idle_time()

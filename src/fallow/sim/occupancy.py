@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from fallow.model.cluster import Node
 from fallow.model.jobs import Job, RunningJob
+from fallow.model.platform import Platform
 from fallow.sim.simulation import Simulation
 
 Tenant = TypeVar("Tenant")
@@ -16,15 +17,23 @@ class Occupancy(Generic[Tenant]):
     on idle cores first, then on those of victims. Under the rule `placed` they keep their nodes instead.
     """
 
-    def __init__(self, simulation: Simulation, rule: str, random: Random, evict: Callable[[Tenant], None]) -> None:
-        """`evict` is told of each victim, and must `vacate` it."""
+    def __init__(
+        self,
+        simulation: Simulation,
+        rule: str,
+        random: Random,
+        evict: Callable[[Tenant], None],
+        platform: Platform | None = None,
+    ) -> None:
+        """`evict` is told of each victim, and must `vacate` it. A `platform` of its own has no normal jobs."""
+        platform = platform or simulation.platform
         self._simulation = simulation
         self._rule = rule
         self._random = random
         self._evict = evict
-        sizes = simulation.platform.nodes
+        sizes = platform.nodes
         self.nodes = [Node(node.name, node.cores, node.cores) for node in sizes]
-        self.idle_cores = simulation.platform.cores
+        self.idle_cores = platform.cores
         self._idle = {number: node.cores for number, node in enumerate(sizes)}  # only nodes that have some
         self._tenants: dict[Tenant, tuple[int, int]] = {}  # the node and the cores of each, oldest first
         # Cores by node, for each normal job. None stands for outages.

@@ -13,6 +13,8 @@ from fallow.live.deadline.tree import Tree
 _QUOTA_PERIODS_S = (0.1, 0.05, 0.02, 0.01)
 # Each write of a quota hands out a fresh one. That counts for less with several periods to a step, and fewer writes.
 _QUOTA_PERIODS_A_STEP, _NOTABLE_CHANGE = 4, 0.03
+# The kernel notices that a quota is spent only at its next tick, which may be 4 ms away.
+_LEAST_QUOTA_A_STEP_S = 0.01
 _SHORTEST_BURST_S = 0.0005
 _APPETITE_MEMORY = 0.7
 _MOST_DEBT_STEPS = 3
@@ -84,7 +86,7 @@ class Throttle:
         quota_period_s = next(fitting_s, _QUOTA_PERIODS_S[-1])
         quota_s = (cap_cores or 0.0) * quota_period_s
         try:
-            if quota_s < 2 * LEAST_QUOTA_S:
+            if quota_s < LEAST_QUOTA_S or (cap_cores or 0.0) * period_s < _LEAST_QUOTA_A_STEP_S:
                 if self._quota is not None:
                     self._cgroup.uncap()
                     self._quota = None

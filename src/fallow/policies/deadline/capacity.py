@@ -7,11 +7,12 @@ from msgspec import Struct
 # Idle cores may be gone tomorrow, so this much more than an even pace is taken while they are there.
 _RESERVE = 1.2
 # The least share of its slots that a campaign is assumed to get, which bounds how far the cap is raised to make up.
-_LEAST_YIELD = 0.1
+_LEAST_YIELD = 0.25
 # Shares of the whole time allowed: kept in hand at the end, and spent on watching before any work is moved.
 _SLACK_SHARE, _WATCHING_SHARE = 0.02, 0.05
-# At the start, idle cores may fall this far short of the need before work is moved. It shrinks to nothing at the end.
-_EARLY_TOLERANCE = 0.35
+# At the start, idle cores may fall this far short of the need before work is moved, since they may yet open up. It
+# shrinks to nothing at the end.
+_EARLY_TOLERANCE = 0.85
 
 
 class Outlook(Struct, frozen=True, kw_only=True):
@@ -33,7 +34,7 @@ class Capacity(Struct):
     """The need N is the work left over the time left, less one task's length and some slack.
 
     On idle cores the campaign may hold 1.2 N slots, divided by the share of its slots that it has lately got and kept.
-    If what it keeps, S, is below N, then N - S slots go to the normal partition and the idle cores are not capped.
+    If what it keeps, S, is well below N, then N - S slots go to the normal partition and the idle cores are not capped.
     """
 
     slots: int | None = None  # on all clusters together. None: all that can be had
@@ -68,7 +69,7 @@ class Capacity(Struct):
         self.normal_slots = 0
         if seen.normal_wait_s is not None and not is_watching:
             self.normal_wait_s = max(self.normal_wait_s, seen.normal_wait_s)
-            tolerance = _EARLY_TOLERANCE * max(0.0, seen.left_s / span_s) ** 2
+            tolerance = _EARLY_TOLERANCE * max(0.0, usable_s / span_s)
             self.normal_slots = self._slots_to_move(seen, work_s, usable_s, mean_s, tolerance)
         self.slots = None if self.normal_slots or usable_s <= mean_s else int(self.allowed_slots)
         self.lateness_s = 0.0 if is_watching or seen.mean_s is None else self._lateness_s(seen, work_s, span_s)
@@ -110,9 +111,9 @@ class Capacity(Struct):
 
 
 def _lengths_s(seen: Outlook) -> tuple[float, float]:
-    """A task's mean time and need. Until one has ended, the oldest is taken to be half done."""
+    """A task's mean time and need. Until one has ended, the oldest is taken to be three quarters done."""
     if seen.mean_s is None:
-        guess_s = max(2 * max(seen.ages_s, default=0.0), 1e-3)
+        guess_s = max(max(seen.ages_s, default=0.0) / 0.75, 1e-3)
         return guess_s, guess_s
     # The first to end are the shortest.
     mean_s = max(seen.mean_s, sum(seen.ages_s) / max(len(seen.ages_s), 1), 1e-3)

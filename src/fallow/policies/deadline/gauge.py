@@ -13,6 +13,8 @@ _COST_MEMORY = 0.75
 # A cost is that of a new phase when its logarithm is off by this much, beyond rounding and the usual scatter.
 _PHASE_LOG_RATIO, _PHASE_SCATTERS = 0.25, 3.0
 _FREE_CORES_MEMORY = 0.8
+# A program sleeps on while it is stopped, and so looks busier than it is in the moments when it is not.
+_MOST_RISE_WHILE_CAPPED = 1.5
 _STRIDES_KEPT = 3
 _TINY_CPU_S = 1e-6
 # A program that works in batches reports each in a burst of lines, which a look may cut in two. Moves that follow a
@@ -135,8 +137,14 @@ class Gauge:
             before.offered_core_s + ((cap_cores or 0.0) * elapsed_s if is_bound else used_s),
             before.looks + (used_s > 0),
         )
+        if cap_cores is not None and (free_cores or 0.0) > _MOST_RISE_WHILE_CAPPED * self.free_cores:
+            free_cores = None
         self._follow_free_cores(free_cores, used_s, elapsed_s)
-        return None if self.now.progress == before.progress else self._take_move(before)
+        if self.now.progress > before.progress:
+            return self._take_move(before)
+        if used_s > 0 or cap_cores is None:
+            self.burst_ends_cpu_s = -1.0
+        return None
 
     def _follow_free_cores(self, free_cores: float | None, used_s: float, elapsed_s: float) -> None:
         if free_cores is None and used_s > self.free_cores * elapsed_s > 0:
@@ -150,6 +158,7 @@ class Gauge:
         now, replaced = self.now, self.moves
         if look_before.cpu_s > self.burst_ends_cpu_s:
             self.before_burst = replaced
+            self.burst_ends_cpu_s = -1.0
             if now.looks - replaced.last.looks > 2:
                 jump_cpu_s = now.cpu_s - replaced.last.cpu_s
                 self.burst_ends_cpu_s = now.cpu_s + min(_BURST_SHARE * jump_cpu_s, _LONGEST_BURST_CPU_S)

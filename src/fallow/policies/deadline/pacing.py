@@ -16,6 +16,8 @@ _LOOKS_AHEAD = 10
 _BACKWARDS_SHARE = 0.02
 # The sensor's last jump begins when it needs this share of the time left.
 _SPRINT_LOAD = 0.8
+# So does a rest that is too short for an actuator to spread out, in this last share of the time.
+_SHORTEST_METERED_S, _LAST_MOMENTS_SHARE = 0.05, 0.03
 # Shares of the time allowed: a silence that is worth a warning, a lateness that is, and how long that must last.
 _SILENT_SHARE, _LATE_SHARE, _CONFIRMING_SHARE = 0.1, 0.01, 0.03
 _RECOVERED_LOAD = 0.9
@@ -112,9 +114,10 @@ class Pacing:
         flat_out_s, left_s = rest / full_per_s, self.aim_s - now_s
         load = flat_out_s / left_s if left_s > 0 else math.inf
         period_s = self._period_s(now_s)
-        if unreported > 1.5 * gauge.moves.stride:
+        is_nearly_over = flat_out_s < _SHORTEST_METERED_S and left_s < _LAST_MOMENTS_SHARE * self.aim_s
+        if unreported > 1.5 * gauge.moves.stride and not is_nearly_over:
             share = load * (1 + self.reserve * load) if load < 1 else 1.0
-        elif load < _SPRINT_LOAD and gauge.overdue < 1:
+        elif load < _SPRINT_LOAD and (gauge.overdue < 1 or is_nearly_over):
             # Nothing will correct a wrong guess of the last jump's cost, and the faster it runs the less that matters.
             share, period_s = 0.0, clamp(left_s - flat_out_s / _SPRINT_LOAD, _SHORTEST_PERIOD_S, period_s)
         else:

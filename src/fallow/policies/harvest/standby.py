@@ -28,4 +28,8 @@ class Standby:
         self.had_queue = bool(unserved)
         if not seen.rules.has_queue:
             return 0
-        return sum(plan.place_in_queue(demand, left, self.target_cores / len(unserved)) for demand, left in unserved)
+        share_cores = self.target_cores / max(len(unserved), 1)
+        return sum(
+            plan.place_in_queue(demand, left, left * demand.cores if demand.is_pressing else share_cores)
+            for demand, left in unserved
+        )

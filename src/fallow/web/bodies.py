@@ -1,8 +1,9 @@
 """What a request may say about a campaign. The names and their checks are those of `fallow run`."""
 
-from typing import Annotated, Any
+import json
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Duration = Annotated[str | None, Field(examples=["10m"])]
 Size = Annotated[str | None, Field(examples=["2GB"])]
@@ -10,6 +11,12 @@ Size = Annotated[str | None, Field(examples=["2GB"])]
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="after")
+    def _is_text(self) -> Self:
+        """JSON can spell half a surrogate pair, which no command or file name can hold. That is a ValueError."""
+        json.dumps(self.given(), ensure_ascii=False).encode()
+        return self
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)

@@ -68,6 +68,17 @@ def test_bad_requests_are_explained(finished, request_line, status, words):
     assert words in reply.json()["message"]
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/api/campaigns", r'{"command": "echo {}", "values": ["\ud800"]}'),
+        ("/cigri/campaigns", r'{"name": "j", "params": ["\ud800"], "clusters": {"local": {"exec_file": "echo"}}}'),
+    ],
+)
+def test_half_a_character_is_refused(finished, path, body):
+    assert finished.owner.post(path, content=body, headers={"Content-Type": "application/json"}).status_code == 400
+
+
 def test_metrics_give_the_counts_and_the_core_time(finished):
     families = text_string_to_metric_families(finished.watcher.get("/metrics").text)
     values = {(it.name, *it.labels.values()): it.value for family in families for it in family.samples}

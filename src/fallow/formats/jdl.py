@@ -125,7 +125,12 @@ def parse_json(text: str, name: str) -> Any:
         return " " + "\n" * token.count("\n")
 
     try:
-        return json.loads(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), strict=False)
+        parsed = json.loads(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), strict=False)
+        json.dumps(parsed, ensure_ascii=False).encode(errors="surrogateescape")
+        return parsed
+    except UnicodeEncodeError as error:
+        cause = f"{error.object[error.start]!a} is half of a character"
+        raise InputError(cause, "write both halves, or the character itself", path=name) from None
     except json.JSONDecodeError as error:
         remedy = "check the quotes, brackets and commas; no comma may come before a closing bracket"
         raise InputError(f"this is not JSON ({error.msg})", remedy, path=name, line=error.lineno) from None

@@ -1,6 +1,7 @@
 """The application: its routes, behind the guard."""
 
 import contextlib
+import errno
 from importlib.metadata import version
 from typing import Any
 
@@ -72,5 +73,6 @@ async def _explained(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return refusal(400, "; ".join(f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()[:5]))
     if isinstance(error, OSError):
-        return refusal(503, f"the server cannot use its files: {error}")
+        status = 400 if error.errno == errno.ENAMETOOLONG else 503
+        return refusal(status, f"the server cannot use its files: {error}")
     return refusal(404 if isinstance(error, UnknownName) else 400 if isinstance(error, InputError) else 409, str(error))

@@ -35,7 +35,7 @@ def faults() -> None:
         far.user.oar_nodes = nodes
         far.user.on_oar()
         started_s = time.monotonic()
-        done_by, after_return, in_vain = run_the_gauntlet(far, count=5000, task_s=1, down_s=60)
+        done_by, after_return, in_vain = run_the_gauntlet(far, count=5000, down_s=60)
         took_s = time.monotonic() - started_s
     print(f"  every task has one result, after {took_s:.0f} s; {in_vain} attempts were in vain")
     print(f"  {', '.join(f'{name} did {count}' for name, count in sorted(done_by.items()))}")
@@ -50,9 +50,7 @@ def rate() -> None:
         direct_s = wall_s(lambda: user.fallow("run", *tasks))
         far.add_slurm()
         ssh_s = wall_s(lambda: user.fallow("run", *tasks))
-    print(
-        f"  directly {20_000 / direct_s:.0f} a second; through ssh {20_000 / ssh_s:.0f}, {direct_s / ssh_s:.2f} times that"
-    )
+    print(f"  directly {20_000 / direct_s:.0f} a second; through ssh {20_000 / ssh_s:.0f}")
 
 
 if __name__ == "__main__":

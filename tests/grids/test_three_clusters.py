@@ -1,3 +1,6 @@
+import uuid
+from pathlib import Path
+
 import pytest
 
 from support.far import Far
@@ -10,9 +13,15 @@ from support.user import need_the_test_bed
 def test_every_task_has_one_result_though_a_cluster_is_down_and_the_driver_is_killed_twice(on_oar):
     need_the_test_bed()
     far = Far(on_oar.on_local(cores=2))
+    # Tasks are slow until the faults are over, so that the campaign cannot end before them. Both users see /tmp.
+    hurry = Path(f"/tmp/fallow-test-hurry-{uuid.uuid4()}")
+    work = f"[ -e {hurry} ] || sleep 2"
     try:
-        done_by, _, _ = run_the_gauntlet(far, count=600, task_s=1, down_s=5)
+        done_by, _, _ = run_the_gauntlet(
+            far, 1000, 0, "--on", "remote:slots=4", work=work, after_the_faults=hurry.touch
+        )
     finally:
+        hurry.unlink(missing_ok=True)
         far.clean_up()
 
     assert set(done_by) == set(CLUSTERS)

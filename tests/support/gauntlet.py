@@ -12,16 +12,16 @@ from support.user import send, until
 CLUSTERS = ("local", "remote", "old")
 
 
-def run_the_gauntlet(far, count, task_s, down_s):
+def run_the_gauntlet(far, count, down_s, *options, work="sleep 1", after_the_faults=lambda: None):
     """Checks that every task has one result.
 
     Returns how many each cluster did, how many `remote` delivered after its return, and the attempts that were in vain.
     """
     user = far.user
     far.add_slurm()
-    command = f"sleep {task_s}; echo {{}} $FALLOW_BUNDLE"
+    command = f"{work}; echo {{}} $FALLOW_BUNDLE"
     places = [word for name in CLUSTERS for word in ("--cluster", name)]
-    user.fallow("submit", command, "--range", f"1-{count}", "--stdout", "out/{}", "--name", "c", *places)
+    user.fallow("submit", command, "--range", f"1-{count}", "--stdout", "out/{}", "--name", "c", *places, *options)
 
     def done_by():
         return Counter(task["cluster"] for task in user.json("tasks", "c", "--state", "done"))
@@ -43,6 +43,7 @@ def run_the_gauntlet(far, count, task_s, down_s):
     kill_the_driver()
     time.sleep(max(0.0, back_s - time.monotonic()))
     far.cable.plug_in()
+    after_the_faults()
     user.fallow("wait", "c")
 
     history = _attempts(user)

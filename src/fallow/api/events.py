@@ -93,7 +93,7 @@ def _conditions(
     status: CampaignStatus, spec: CampaignSpec, entries: Mapping[str, Entry]
 ) -> Iterator[tuple[object, Event]]:
     """Each event, after what tells it from the campaign's others of its kind."""
-    name = shlex.quote(status.name)
+    name, notices = shlex.quote(status.name), list(status.notices)
 
     def event(kind: str, message: str, remedy: str = "") -> Event:
         return Event(kind=kind, campaign=status.name, message=message, remedy=remedy)
@@ -114,13 +114,15 @@ def _conditions(
         for place in spec.terms.all_clusters:
             saved, cluster = entries.get(f"cluster/{place}"), cluster_name(place)
             if isinstance(saved, ClusterState) and (trouble := trouble_of(saved)):
-                found = event("cluster", f"on {cluster}, {trouble}", f"run `fallow cluster check {cluster}`")
+                message = next((it for it in notices if it.endswith(trouble)), f"on {cluster}, {trouble}")
+                notices = [notice for notice in notices if notice != message]
+                found = event("cluster", message, f"run `fallow cluster check {cluster}`")
                 yield place, replace(found, cluster=cluster)
     for group in status.failures:
         remedy = f"read `fallow logs {name} {group.tasks[0]} --stderr`, mend the cause, then run `fallow retry {name}`"
         found = event("failures", f"{counted(group.count, 'task')} failed: {group.cause}", remedy)
         yield group.tasks[0], replace(found, tasks=tuple(group.tasks), stderr_tail=group.stderr_tail)
-    for notice in status.notices:
+    for notice in notices:
         yield notice, event("notice", notice)
 
 

@@ -8,7 +8,7 @@ import shlex
 import stat
 import subprocess
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 from fallow.clusters.exchange import LocalExchange, Reply, Run
@@ -25,7 +25,7 @@ _PLAIN_SESSION = ("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=n
 # A jump host's ssh inherits no options. Without a terminal and with this, it cannot ask either.
 NO_PROMPTS = {"SSH_ASKPASS_REQUIRE": "never", "SSH_ASKPASS": "false"}
 _REFUSED = re.compile(
-    r"Permission denied \(|Too many authentication failures|Authentication failed|[Pp]assword.*expired"
+    r"Permission denied[ ,.]|Too many authentication failures|Authentication failed|[Pp]assword.*expired"
 )
 _HOST_KEY = re.compile(r"Host key verification failed|REMOTE HOST IDENTIFICATION HAS CHANGED")
 _LOCAL_TIMEOUT_S = 10.0
@@ -64,7 +64,8 @@ class Ssh:
     def failure(self, stderr: str) -> ClusterUnavailable:
         """The error for an ssh that failed with these words. A refused login is remembered."""
         lines = [line.strip() for line in stderr.splitlines() if line.strip()]
-        if refused := next((line for line in lines if _REFUSED.search(line)), ""):
+        # Only the last few, since a banner may say anything.
+        if refused := next((line for line in lines[-4:] if _REFUSED.search(line)), ""):
             text = f"{self.host} refused the login ({refused[-200:]}), so fallow has stopped trying; {self._remedy}"
             with contextlib.suppress(OSError):
                 self._file("refused").write_text(text, "utf-8")
@@ -95,7 +96,7 @@ class Ssh:
 
     def log_out(self) -> bool:
         """Close the shared connection, unless it is the user's own. False if there was none to close."""
-        return not self._has_own_sharing and self._control("exit")
+        return _own_socket(self.host) is None and self._control("exit")
 
     def allow_another_try(self) -> None:
         self._file("refused").unlink(missing_ok=True)
@@ -107,6 +108,10 @@ class Ssh:
             return None
 
     def _control(self, request: str) -> bool:
+        socket = _own_socket(self.host) or str(self._file("socket"))
+        # An older ssh leaves `%` and `~` in it as they are.
+        if not os.path.exists(socket) and not re.search("[%~]", socket):
+            return False
         arguments = ["ssh", *_as_options(self._control_path()), "-O", request, self.host]
         return LocalExchange().perform([Run(arguments, timeout_s=_LOCAL_TIMEOUT_S)])[0].exit_code == 0
 
@@ -114,12 +119,7 @@ class Ssh:
         return ["ControlMaster=auto", *self._control_path(), f"ControlPersist={persist}", *_KEEP_ALIVE, *_PLAIN_SESSION]
 
     def _control_path(self) -> list[str]:
-        return [] if self._has_own_sharing else [f"ControlPath={self._file('socket')}"]
-
-    @cached_property
-    def _has_own_sharing(self) -> bool:
-        (reply,) = LocalExchange().perform([Run(["ssh", "-G", self.host], timeout_s=_LOCAL_TIMEOUT_S)])
-        return re.search(r"(?m)^controlpath (?!none$)", reply.text) is not None
+        return [] if _own_socket(self.host) else [f"ControlPath={self._file('socket')}"]
 
     def _file(self, kind: str) -> Path:
         # Not in the state folder: sockets do not work on NFS, and their paths are limited to about 100 bytes.
@@ -133,6 +133,14 @@ class Ssh:
         if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o077:
             raise ClusterUnavailable(f"{folder} is not yours alone, so no connection can be kept there; remove it")
         return folder / f"{self._name}.{kind}"
+
+
+@cache
+def _own_socket(host: str) -> str | None:
+    """Where the user's config keeps a shared connection, if it does."""
+    (reply,) = LocalExchange().perform([Run(["ssh", "-G", host], timeout_s=_LOCAL_TIMEOUT_S)])
+    found = re.search(r"(?m)^controlpath (?!none$)(.+)", reply.text)
+    return found and found[1]
 
 
 def _as_options(options: Sequence[str]) -> list[str]:

@@ -18,6 +18,8 @@ _KEPT_FROM_BYTES = 20_000
 # The first command of a session waits for the login shell's profile.
 _PROFILE_S = 20.0
 _WRITE_BYTES = 1 << 16
+# By host. Two sessions that start together would each open a connection, and each be refused.
+_CONNECTING: dict[str, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -72,20 +74,18 @@ def ssh_of(settings: ClusterSettings) -> Ssh:
 class SshExchange:
     """Connects when it is first used, and again after a failure."""
 
-    def __init__(self, settings: ClusterSettings, connecting: "threading.Lock | None" = None) -> None:
+    def __init__(self, settings: ClusterSettings) -> None:
         self.surroundings: Surroundings | None = None  # as of the last `look_around`
         self._settings = settings
         self._ssh = ssh_of(settings)
         self._session: Session | None = None
         self._kept: set[str] = set()
         self._talking = threading.Lock()
-        # Two sessions that start together would each open a connection.
-        self._connecting = connecting or threading.Lock()
 
     @cached_property
     def second_lane(self) -> "SshExchange":
         """Another session on the same connection, so that a slow scheduler does not hold up the files."""
-        return SshExchange(self._settings, self._connecting)
+        return SshExchange(self._settings)
 
     def look_around(self) -> Surroundings:
         self.surroundings = Surroundings(**self.call("surroundings", folder=self._settings.folder))
@@ -108,7 +108,7 @@ class SshExchange:
             return replies
         with self._talking:
             if self._session is None or not self._session.is_open:
-                with self._connecting:
+                with _CONNECTING.setdefault(self._ssh.host, threading.Lock()):
                     self._session, self._kept = Session(self._ssh, self._settings.python), set()
             incoming = self._session.converse(_in_blocks(frame for it in operations for frame in self._frames(it)))
             try:

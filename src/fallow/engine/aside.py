@@ -87,11 +87,17 @@ def bundles_to_write_off(
     holders = [bundle for bundle in cluster.bundles.values() if bundle.counts.get(campaign.id)]
     if not campaign.is_active:
         # The order to stop cannot be delivered, and the user must not have to wait for that.
-        is_far = cluster.manner.is_remote
-        return [
-            bundle for bundle in holders if is_far and bundle.state.stop.get(campaign.id) == bundle.state.last_serial
-        ]
+        return [bundle for bundle in holders if cluster.is_cut_off and _is_told_to_stop(bundle, campaign)]
     has_other = any(clusters[it].state.unreachable_since_s is None for it in places if it != cluster.name)
-    if not has_other or not (is_starved or cluster.name not in places) or now_s - since_s < _SILENCE_S:
+    # An epilogue can run nowhere else.
+    is_wanted_elsewhere = has_other and campaign.tasks_left and (is_starved or cluster.name not in places)
+    if not is_wanted_elsewhere or now_s - since_s < _SILENCE_S:
         return []
-    return [bundle for bundle in holders if now_s - bundle.state.heard_s >= _SILENCE_S + cluster.manner.settle_s]
+    # If only the scheduler is down, runners that are at work go on writing, and their receipts may be late.
+    silence_s = _SILENCE_S + (0.0 if cluster.is_cut_off else cluster.manner.settle_s)
+    return [bundle for bundle in holders if now_s - bundle.state.heard_s >= silence_s]
+
+
+def _is_told_to_stop(bundle: Bundle, campaign: Campaign) -> bool:
+    through = bundle.state.stop.get(campaign.id, 0)
+    return all(serial <= through for serial, grant in bundle.grants.items() if grant.campaign == campaign.id)

@@ -117,6 +117,10 @@ class Bundle:
         self.touch_grant(state.last_serial)
         self.tally(grant, campaign, 1)
 
+    def grant_once_held(self, serial: int) -> Grant | None:
+        """Even if it has been written off."""
+        return self.grants.get(serial) or self.state.written_off.get(serial)
+
     def recall(self, key: str = EVERY) -> None:
         """Ask for the grants that have not started. They stay this bundle's until the runner gives them back."""
         if self.counts.get(key) and self.state.recall.get(key, 0) < self.state.last_serial:

@@ -33,7 +33,6 @@ class Manner(Struct, frozen=True, kw_only=True):
     read_s: float = 0.1  # between two looks at the receipts
     settle_s: float = 0.0  # how late a receipt may show
     is_driver_away: bool = False  # it runs a cycle now and then, so bundles get their work before they start
-    is_remote: bool = False  # it is reached through ssh
     most_running: int | None = None  # the cap of a remote cluster's own site
     is_billed: bool = True  # a bundle's idle cores count towards a cap on core-hours
 
@@ -51,6 +50,7 @@ class Cluster:
         self.ended_tasks: deque[EndedTask] | None = None
         self.moved_bytes = 0
         self.is_cut_off = False  # orders cannot reach its runners just now
+        self.listened_s = math.inf  # up to when its receipts have been read, where that may lag
         self.is_back = False  # they can again, and the scheduler should be asked at once
         self.has_failed_this_driver = False  # a saved failure may be long past
         self._changes = changes
@@ -71,7 +71,7 @@ class Cluster:
 
     @property
     def is_out_of_reach(self) -> bool:
-        return self.manner.is_remote and self.has_failed_this_driver and self.state.unreachable_since_s is not None
+        return self.state.is_remote and self.state.unreachable_since_s is not None
 
     def is_awaited(self, bundle: Bundle) -> bool:
         return bool(bundle.grants) or not self.is_out_of_reach
@@ -165,7 +165,7 @@ class Cluster:
         else:
             state.was_listed_running = True
             self.note_running(bundle, now_s)
-            if now_s - state.heard_s > SILENCE_BEFORE_CANCEL_S + self.manner.settle_s:
+            if min(now_s, self.listened_s) - state.heard_s > SILENCE_BEFORE_CANCEL_S + self.manner.settle_s:
                 bundle.cancel()
         bundle.touch()
 
@@ -179,7 +179,7 @@ class Cluster:
     def _missing(self, bundle: Bundle, now_s: float) -> None:
         state = bundle.state
         state.missed_polls += 1
-        silence_s = now_s - state.heard_s
+        silence_s = min(now_s, self.listened_s) - state.heard_s
         # With no grants at stake a mistake is cheap: if the job turns up later, it is cancelled as a stray.
         is_harmless = not bundle.grants and not state.has_greeted and state.missed_polls >= (3 if state.job_id else 2)
         if (

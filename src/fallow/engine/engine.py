@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from fallow.engine import aside, epilogues, health
+from fallow.engine import aside, epilogues, health, write_offs
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
@@ -325,7 +325,7 @@ class Engine:
     def _tend(self, cluster: Cluster, bundle: Bundle, is_wanted: bool, now_s: float) -> None:
         state, horizon_s = bundle.state, cluster.manner.horizon_s
         if state.written_off and not cluster.is_cut_off:
-            self.receipts.kill_needless(bundle)
+            write_offs.kill_needless(bundle, self.campaigns)
         if bundle.is_leaving or cluster.is_cut_off:
             return
         if not state.has_greeted:

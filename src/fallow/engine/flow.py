@@ -222,7 +222,7 @@ class FlowCampaign(Campaign):
         if not (proposed := graph.tracker.kept_outputs(index)):
             return None
         # This machine has no other node to spare, and a remote cluster's files are fetched from its shared storage.
-        files = [] if host_of(cluster.name) or cluster.manner.is_remote else list(filter(can_stay, proposed))
+        files = [] if host_of(cluster.name) or cluster.state.is_remote else list(filter(can_stay, proposed))
         graph.tracker.keep_only(index, files)
         return Kept(self.id, index, bundle.tag, tuple(map(graph.tracker.writes[index].index, files))) if files else None
 

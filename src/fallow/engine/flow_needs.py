@@ -54,7 +54,7 @@ class FlowNeeds:
     def may_lead(self, task: int, bundle: Bundle) -> bool:
         """Whether it is short enough for its children to wait in the bundle. An untimed step is, if all others were."""
         cluster, usage = self._clusters[bundle.state.cluster], self._campaign.state.usage
-        if cluster.manner.is_remote:
+        if cluster.state.is_remote:
             # There, a task's inputs are sent along with its order.
             return False
         mean_s = self.forecast_s(task, cluster)[0]

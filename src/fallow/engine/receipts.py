@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fallow.engine import epilogues, finish, health
+from fallow.engine import epilogues, finish, health, write_offs
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending, describe
 from fallow.engine.cluster import Cluster
@@ -151,56 +151,28 @@ class Receipts:
                 self.given_up.append((bundle, grant, ending))
         bundle.drain()
 
-    def would_count(self, bundle: Bundle, serial: int) -> bool:
-        """Whether a success under this serial number would be its task's first result."""
-        late = bundle.state.written_off.get(serial)
-        if late is None:
-            return serial in bundle.grants
-        campaign = self._campaigns.get(late.campaign)
-        # A workflow's policy has to know where each task runs, so there a late result is not taken.
-        is_plain = campaign is not None and not campaign.state.is_flow and late.task != EPILOGUE
-        return is_plain and campaign is not None and late.task in campaign.ready.setbacks
-
     def _reinstate(self, bundle: Bundle, serial: int, ending: Ending, now_s: float) -> bool:
-        """Give a written-off grant its task again, if it has succeeded before any other attempt."""
-        is_first = ending.outcome is Outcome.DONE and self.would_count(bundle, serial)
+        """Give a written-off grant its task again, if it has succeeded before any other attempt, which is killed."""
+        is_first = ending.outcome is Outcome.DONE and write_offs.would_count(bundle, serial, self._campaigns)
         grant = bundle.state.written_off.pop(serial, None)
         if grant is None or not is_first:
             return False
         campaign = self._campaigns[grant.campaign]
-        if not self._claim_task(campaign, grant.task, now_s):
-            return False
+        if not write_offs.take_if_waiting(campaign, grant.task):
+            if (holder := write_offs.holder_of(campaign, grant.task, self._bundles.values())) is None:
+                return False
+            self._give_up_twin(*holder, now_s)
         bundle.grants[serial] = grant
         bundle.tally(grant, campaign, 1)
         return True
 
-    def _claim_task(self, campaign: Campaign, task: int, now_s: float) -> bool:
-        """Take it from wherever it is. Another attempt at it is killed."""
-        if (setback := campaign.ready.ready_setbacks.get(task)) is not None:
-            campaign.ready.take_setback(setback)
-            return True
-        for streak in campaign.state.streaks.values():
-            for failure in [it for it in streak.held if it.task == task]:
-                streak.held.remove(failure)
-                return True
-        for other in self._bundles.values():
-            for serial in [key for key, it in other.grants.items() if it.task == task and it.campaign == campaign.id]:
-                twin, _ = self._take_back(other, serial)
-                other.state.kill = (*other.state.kill, serial)
-                if twin.started_s is not None:
-                    ending = Ending(Outcome.STOPPED, now_s - twin.started_s, cause="it ended sooner on another cluster")
-                    campaign.spend(twin.cores * ending.run_s, twin.cores * ending.run_s)
-                    self.given_up.append((other, twin, ending))
-                return True
-        return False
-
-    def kill_needless(self, bundle: Bundle) -> None:
-        """Written-off attempts whose tasks have ended elsewhere."""
-        state = bundle.state
-        if needless := {serial for serial in state.written_off if not self.would_count(bundle, serial)}:
-            state.written_off = {serial: it for serial, it in state.written_off.items() if serial not in needless}
-            state.kill = (*state.kill, *sorted(needless))
-            bundle.touch()
+    def _give_up_twin(self, bundle: Bundle, serial: int, now_s: float) -> None:
+        twin, campaign = self._take_back(bundle, serial)
+        bundle.state.kill = (*bundle.state.kill, serial)
+        if twin.started_s is not None:
+            ending = Ending(Outcome.STOPPED, now_s - twin.started_s, cause="it ended sooner on another cluster")
+            campaign.spend(twin.cores * ending.run_s, twin.cores * ending.run_s)
+            self.given_up.append((bundle, twin, ending))
 
     def left(self, bundle: Bundle) -> None:
         """The runner's goodbye gives back, in writing, all that it did not start."""

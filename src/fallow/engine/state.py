@@ -207,6 +207,7 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     decided_s: float | None = None
     poll_errors: int = 0
     poll_error: str = ""
+    is_remote: bool = False  # it is reached through ssh
     unreachable_since_s: float | None = None
     submit_errors: int = 0
     submit_error: str = ""

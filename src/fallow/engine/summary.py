@@ -144,7 +144,7 @@ def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
     if waiting and state.rules.has_queue:
         causes = ", ".join(sorted({bundle.waits_for for bundle in waiting if bundle.waits_for}))
         return f"fallow has {counted(len(waiting), 'job')} in the queue for idle cores" + (causes and f" ({causes})")
-    if campaign.granted:
+    if any(bundle.counts.get(campaign.id) for bundle in cluster.bundles.values()):
         return "all the cores that could be had are at work"
     return "a runner is starting" if bundles or not state.reason else state.reason
 
@@ -174,7 +174,9 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     if not campaign.unfinished:
         return notices
     for name in state.terms.all_clusters:
-        if len(state.terms.clusters) > 1 and (error := engine.cluster(name).state.poll_error):
+        # Otherwise, why its tasks wait says it all.
+        is_news = len(state.terms.clusters) > 1 or campaign.running == campaign.unfinished
+        if is_news and (error := engine.cluster(name).state.poll_error):
             notices.append(f"cluster {cluster_name(name)} is set aside until it answers: {error}")
         if nodes := engine.cluster(name).state.avoided_until_s:
             notices.append(f"no runner starts on {', '.join(sorted(nodes))}, which fallow avoids for now")

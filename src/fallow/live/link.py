@@ -86,6 +86,9 @@ class Link:
 
     @property
     def is_busy(self) -> bool:
+        if self.cluster.is_out_of_reach and not self.is_wanted:
+            # Tidying up there is worth a try, but nobody should wait for it.
+            return False
         return bool(self._call or self._to_submit or self._to_cancel or self._post.is_busy)
 
     def hurry(self) -> None:
@@ -135,7 +138,7 @@ class Link:
         self.cluster.file_error = self._post.error
 
     def _polled(self, view: ClusterView, now_s: float) -> None:
-        if self.cluster.manner.is_remote:
+        if self.cluster.state.is_remote:
             # The poll has brought word of its folder and its site's rules.
             self.configure(self._site, self._away_s, now_s)
             if not self.cluster.manner.folder:
@@ -174,8 +177,10 @@ class Link:
         seen = self._engine.observe(self.cluster, now_s, gantt, reading)
         if self.is_elsewhere:
             decision = HarvestDecision(reason=f"it runs only on {self._host}, and the driver is on {host_name()}")
-        elif self.cluster.manner.is_remote and self._site.stop is not None:
-            decision = HarvestDecision(reason=f"its operator has stopped fallow: {self._site.stop}")
+        elif self.cluster.state.is_remote and self._site.stop is not None:
+            decision = HarvestDecision(
+                drain=tuple(self.cluster.bundles), reason=f"its operator has stopped fallow: {self._site.stop}"
+            )
         else:
             decision = self._controller.step(seen)
         prefix = self._home.tag_prefix(self.cluster.name)
@@ -231,7 +236,7 @@ class Link:
                 return scheduler.submit(launches)
 
             self._call = self._around.in_background(cancel_and_submit), self.cluster.submitted
-        elif now_s >= self.next_poll_s() and not self._post.is_behind(now_s):
+        elif now_s >= self.next_poll_s() and not self._post.is_behind:
             self._spend_poll(now_s)
             known = [KnownJob(tag, it.state.job_id) for tag, it in self.cluster.bundles.items()]
             view = self._view_from_afar(now_s) if self.is_elsewhere else None
@@ -288,5 +293,5 @@ class Link:
         self._is_asked_to_hurry = False
 
     def next_due_s(self) -> float:
-        reading_s, is_behind = self._post.next_read_s(), self._post.is_behind(self._ledger.driver.clock_s)
+        reading_s, is_behind = self._post.next_read_s(), self._post.is_behind
         return reading_s if self._call is not None or is_behind else min(reading_s, self.next_poll_s())

@@ -70,7 +70,6 @@ def manner_of(home: Home, scheduler: Scheduler, site: Site, away_s: float | None
         read_s=1.0 if is_networked else _SSH_READ_S if settings.ssh else 0.2,
         settle_s=(NETWORK_SETTLE_S if is_networked else 0.0) if settings.settle_s is None else settings.settle_s,
         is_driver_away=away_s is not None,
-        is_remote=bool(settings.ssh),
         most_running=site.max_running_tasks if settings.ssh else None,
         is_billed=scheduler.is_batch,
     )

@@ -64,8 +64,9 @@ class Post:
     def hurry(self) -> None:
         """Cut short any pause after a failure."""
 
-    def is_behind(self, now_s: float) -> bool:
-        """Whether receipts may have lain unread for so long that a runner would wrongly seem silent."""
+    @property
+    def is_behind(self) -> bool:
+        """Whether receipts have to be fetched before the scheduler's word on their jobs can be judged."""
         return False
 
     def next_read_s(self) -> float:

@@ -1,10 +1,10 @@
 """The post to a cluster with no file system in common. All of it goes by trips, so the driver never waits."""
 
+import itertools
 import logging
 import math
 import os
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,32 +12,25 @@ from typing import Any
 from fallow.clusters.base import Scheduler
 from fallow.clusters.exchange import Read, Remove, Reply, Write
 from fallow.clusters.ssh_exchange import Call, Send, SshExchange
+from fallow.engine import write_offs
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Ending
 from fallow.engine.cluster import Cluster
-from fallow.engine.flow import FlowCampaign
 from fallow.engine.state import Grant
 from fallow.live.arrival import Arrival
-from fallow.live.ledger import CampaignFiles, Ledger
+from fallow.live.ledger import Ledger
 from fallow.live.post import Post, Sent
-from fallow.live.remote_site import folders_to_try
-from fallow.live.trip import Extend, Return, Trip, travel
+from fallow.live.remote_files import RemoteFiles
+from fallow.live.trip import Return, Trip, travel
 from fallow.model.campaign import Outcome, cluster_name
-from fallow.model.errors import InputError
-from fallow.model.task_maker import inside
 from fallow.runner import records
 from fallow.runner.mailbox import output_folder
-from fallow.runner.outputs import StagedFiles
 from fallow.runner.records import Record
-from fallow.runner.stamps import stamp_of
-from fallow.runner.worklist import EPILOGUE
 from fallow.store import campaigns, fast_records
 
 log = logging.getLogger("fallow.driver")
 
-# A poll cancels the jobs whose runners seem silent, so it waits if the receipts are older than this.
-_STALE_S = 30.0
-_FILES_AT = 5  # in an order
+_TASK_AT, _FILES_AT = 1, 5  # in an order
 
 
 @dataclass
@@ -73,10 +66,12 @@ class RemotePost(Post):
         self._luggage: dict[str, _Luggage] = {}
         self._arrivals: dict[str, Arrival] = {}
         self._not_before_s = -math.inf
+        self._checked: dict[str, int] = {}  # by bundle, the last grant whose results were looked for here
         self._cuts = 0
         self._now_s = 0.0
         # Until the receipts are in, nobody knows which runners still take work.
-        cluster.is_cut_off = bool(cluster.bundles)
+        cluster.is_cut_off, cluster.listened_s = bool(cluster.bundles), -math.inf
+        cluster.state.is_remote = True
 
     # What the link asks.
 
@@ -86,20 +81,19 @@ class RemotePost(Post):
         if self._cuts > 1:
             return False
         is_errand = self._out is not None and (self._out.writes or self._cluster.manner.is_driver_away)
-        return bool(is_errand or self._cuts or (self._has_errands() and not self.error) or self.is_behind(self._now_s))
+        return bool(is_errand or (self._has_errands() and not self.error) or self.is_behind)
 
     def hurry(self) -> None:
         self._not_before_s = -math.inf
 
-    def is_behind(self, now_s: float) -> bool:
-        if self._cluster.manner.is_driver_away and self._read_s > -math.inf:
-            return False
-        return bool(self._cuts) or (bool(self._unread()) and now_s - self._read_s > _STALE_S)
+    @property
+    def is_behind(self) -> bool:
+        return self._cluster.is_cut_off
 
     def next_read_s(self) -> float:
         if self._out is not None:
             return math.inf
-        if self._cuts or self._has_errands():
+        if self.is_behind or self._has_errands():
             return self._not_before_s
         # A driver that runs a single cycle reads once, or it would never be done.
         is_done = self._cluster.manner.is_driver_away and self._read_s > -math.inf
@@ -153,68 +147,48 @@ class RemotePost(Post):
             if bundle.tag not in self._arrivals and (is_reading or bundle.tag in settled)
         }
 
+    def _files(self, bundle: Bundle, campaign_id: str) -> RemoteFiles | None:
+        own = self._ledger.files.get(campaign_id)
+        return None if own is None else RemoteFiles(own, self._engine.campaigns[campaign_id], bundle)
+
     def _orders(
         self, bundle: Bundle, sent: Sent, campaign_id: str, grants: list[tuple[int, Grant]]
     ) -> Iterable[Record]:
-        own = self._ledger.files.get(campaign_id)
-        if own is not None and own.spec.recipe.skip_existing:
-            grants = [item for item in grants if not self._skip_if_done(bundle, own, *item)]
-        for record in super()._orders(bundle, sent, campaign_id, grants) if grants else ():
-            assert own is not None
-            recipe, maker = own.spec.recipe, own.maker_on(self._cluster.name)
-            luggage, folder = self._luggage.setdefault(bundle.tag, _Luggage()), self._tasks_folder(bundle, own)
+        files, luggage = self._files(bundle, campaign_id), self._luggage.setdefault(bundle.tag, _Luggage())
+        for record in super()._orders(bundle, sent, campaign_id, grants):
+            assert files is not None
             if record["k"] == "campaign":
                 # This machine's environment means nothing there, and may hold secrets.
-                record.update(folder=folder, captured=None)
-                chosen = recipe.only_on(self._cluster.name).folder
-                candidates = [] if own.spec.flow else folders_to_try(recipe)
-                luggage.folders.append(
-                    Call("place_folder", {"path": folder, "chosen": chosen, "candidates": candidates})
-                )
-                inputs = maker.common_inputs
+                record.update(folder=files.tasks_folder, captured=None)
+                luggage.folders.append(files.placing())
+                luggage.inputs += files.common_inputs()
             else:
-                record["orders"] = [self._translated(order, bundle, own) for order in record["orders"]]
-                inputs = [name for _, task, *_ in record["orders"] for name in self._inputs(own, task)]
-            for name in filter(None, (inside(recipe.folder, it) for it in inputs)):
-                luggage.inputs.append(Send(os.path.join(recipe.folder, name), f"{folder}/{name}"))
+                record["orders"] = orders = list(map(list, record["orders"]))
+                for order in orders:
+                    order[_FILES_AT] = list(map(files.name_there, order[_FILES_AT]))
+                    luggage.inputs += files.inputs(order[_TASK_AT])
             yield record
 
-    def _tasks_folder(self, bundle: Bundle, own: CampaignFiles) -> str:
-        """The agent makes this a folder or a link, once, so every driver and runner means the same by it."""
-        chosen = own.spec.recipe.only_on(self._cluster.name).folder
-        ending = f"-{zlib.crc32(os.fsencode(chosen)):08x}" if chosen else ""
-        return f"{output_folder(bundle.state.folder, own.spec.id)}/folder{ending}"
+    def prepare_orders(self, now_s: float) -> None:
+        """The results are kept here, so only the driver can tell which tasks to skip."""
+        super().prepare_orders(now_s)
+        checked, self._checked = self._checked, {tag: it.state.last_serial for tag, it in self._cluster.bundles.items()}
+        for bundle in self._cluster.bundles.values():
+            new = list(itertools.takewhile(checked.get(bundle.tag, 0).__lt__, reversed(bundle.grants)))
+            for serial in (serial for serial in new if bundle.grants[serial].started_s is None):
+                self._skip_if_done(bundle, serial, bundle.grants[serial], now_s)
 
-    def _translated(self, order: tuple[Any, ...], bundle: Bundle, own: CampaignFiles) -> tuple[Any, ...]:
-        names = [_remote_name(file, bundle, own) for file in order[_FILES_AT]]
-        return *order[:_FILES_AT], names, *order[_FILES_AT + 1 :]
-
-    def _inputs(self, own: CampaignFiles, task: int) -> Sequence[str]:
-        campaign = self._engine.campaigns[own.spec.id]
-        if task == EPILOGUE or not (own.spec.recipe.inputs or own.spec.flow):
-            return ()
-        if isinstance(campaign, FlowCampaign):
-            return campaign.recipes[task - 1].inputs
-        return own.maker_on(self._cluster.name).inputs(own.tasks.row(task))
-
-    def _declared_files(self, own: CampaignFiles, task: int) -> list[str]:
-        campaign = self._engine.campaigns[own.spec.id]
-        try:
-            if isinstance(campaign, FlowCampaign) and task != EPILOGUE:
-                return list(campaign.recipes[task - 1].outputs) if campaign.recipes else []
-            return [] if task == EPILOGUE else own.maker_on(self._cluster.name).files(own.tasks.row(task))
-        except (InputError, OSError):
-            return []
-
-    def _skip_if_done(self, bundle: Bundle, own: CampaignFiles, serial: int, grant: Grant) -> bool:
-        """The results are kept here, so the runner cannot tell."""
-        files, recipe = self._declared_files(own, grant.task), own.spec.recipe
-        if not files or not StagedFiles(recipe.folder, files, bundle.tag).all_exist():
-            return False
-        self._engine.receipts.ended(bundle, serial, Ending(Outcome.SKIPPED), self._now_s)
-        stdout = {} if recipe.stdout is None else {"stdout": {"file": os.path.join(recipe.folder, files[0])}}
-        self._record(bundle, grant, {"outcome": Outcome.SKIPPED.value, "run_s": 0.0, **stdout})
-        return True
+    def _skip_if_done(self, bundle: Bundle, serial: int, grant: Grant, now_s: float) -> None:
+        files = self._files(bundle, grant.campaign)
+        if files is None or not files.own.spec.recipe.skip_existing or not files.results(grant.task):
+            return
+        if files.staged_here(grant.task).all_exist():
+            receipt: Record = {"outcome": Outcome.SKIPPED.value, "run_s": 0.0}
+            if files.own.spec.recipe.stdout is not None:
+                receipt["stdout"] = {"file": ""}
+            files.point_here(receipt, grant.task)
+            self._engine.receipts.ended(bundle, serial, Ending(Outcome.SKIPPED), now_s)
+            self._record(bundle, grant, receipt)
 
     # Back.
 
@@ -245,16 +219,18 @@ class RemotePost(Post):
         self._cuts, self._cluster.is_cut_off = 0, False
         self._not_before_s = now_s + (2.0 if is_waiting or self.error else 0.0)
         if is_all_read:
-            self._read_s = out.started_s if now_s - out.started_s < _STALE_S / 2 else now_s - _STALE_S / 2
+            self._read_s = self._cluster.listened_s = out.started_s
 
     def _note_writes(self, out: _Out, back: Return) -> str:
         error = ""
         for tag, write in out.writes.items():
             reply = back.replies.get(write)
+            if tag not in self._cluster.bundles:
+                continue
             if reply is None or reply.error:
                 error = error or (reply.error if reply else "")
                 self._luggage[tag] = out.luggage.get(tag, _Luggage())
-            elif tag in self._cluster.bundles:
+            else:
                 self._written(self._cluster.bundles[tag], write)
         return error
 
@@ -266,8 +242,9 @@ class RemotePost(Post):
             is_settled = now_s - arrival.since_s >= self._cluster.manner.settle_s
             self.error = arrival.take(back.replies, is_settled=is_settled) or self.error
             is_waiting |= any(it in back.replies and back.replies[it].error for it in arrival.errands)
-            # Its runner is not silent: we are slow to listen.
-            self._cluster.bundles[tag].state.heard_s = now_s
+            if back.cut is None:
+                # Its runner is not silent: we are slow to listen.
+                self._cluster.bundles[tag].state.heard_s = now_s
         return is_waiting
 
     def _note_reads(self, out: _Out, back: Return, now_s: float) -> bool:
@@ -289,19 +266,15 @@ class RemotePost(Post):
         if b'"extents"' not in arrival.data and b'"folder"' not in arrival.data:
             return
         for receipt in records.decode_all(arrival.data, arrival.log is not None, fast_records.decode)[0]:
-            serial = receipt.get("serial", 0)
-            grant = bundle.grants.get(serial) or bundle.state.written_off.get(serial)
-            if grant is None or (own := self._ledger.files.get(grant.campaign)) is None:
+            grant = bundle.grant_once_held(receipt.get("serial", 0))
+            if grant is None or (files := self._files(bundle, grant.campaign)) is None:
                 continue
             extents = [it for stream in ("stdout", "stderr") for it in receipt.get(stream, {}).get("extents", ())]
             if extents:
-                path = f"{output_folder(bundle.state.folder, grant.campaign)}/{bundle.tag}"
-                copy = str(campaigns.output_copy(own.folder, bundle.tag))
-                arrival.expect_output(grant.campaign, Extend(path, copy, max(map(sum, extents))))
+                arrival.expect_output(grant.campaign, files.output_up_to(max(map(sum, extents))))
             if "folder" in receipt:
-                files = self._declared_files(own, grant.task)
-                paths = [os.path.join(receipt["folder"], _remote_name(file, bundle, own)) for file in files]
-                arrival.expect_results(serial, paths, StagedFiles(own.spec.recipe.folder, files, bundle.tag))
+                paths = [os.path.join(receipt["folder"], files.name_there(it)) for it in files.results(grant.task)]
+                arrival.expect_results(receipt["serial"], paths, files.staged_here(grant.task))
 
     def _note_cut(self, cause: str, now_s: float) -> None:
         """The first is mended in silence: a laptop that wakes always finds its connection dead."""
@@ -326,32 +299,15 @@ class RemotePost(Post):
 
     def _apply(self, bundle: Bundle, receipt: Record, now_s: float) -> None:
         if receipt["k"] == "end":
-            is_wanted = self._engine.receipts.would_count(bundle, receipt["serial"])
+            serial = receipt["serial"]
+            is_wanted = write_offs.would_count(bundle, serial, self._engine.campaigns)
             self._arrivals[bundle.tag].settle(receipt, is_wanted=is_wanted)
-            if receipt.pop("folder", None) is not None:
-                self._point_here(bundle, receipt)
+            grant = bundle.grant_once_held(serial)
+            if receipt.pop("folder", None) and grant and (files := self._files(bundle, grant.campaign)):
+                files.point_here(receipt, grant.task)
         super()._apply(bundle, receipt, now_s)
-
-    def _point_here(self, bundle: Bundle, receipt: Record) -> None:
-        """Make what a receipt says of declared files speak of the copies on this machine."""
-        grant = bundle.grants.get(receipt["serial"]) or bundle.state.written_off.get(receipt["serial"])
-        if grant is None or (own := self._ledger.files.get(grant.campaign)) is None:
-            return
-        folder, files = own.spec.recipe.folder, self._declared_files(own, grant.task)
-        if "file" in receipt.get("stdout", ()):
-            receipt["stdout"] = {"file": os.path.join(folder, files[0])} if files else {}
-        if "stamps" in receipt:
-            stamped = (file for file in files if _remote_name(file, bundle, own) in receipt["stamps"])
-            receipt["stamps"] = {file: stamp_of(os.fsencode(os.path.join(folder, file))) for file in stamped}
 
     def _where_output_is(self, bundle: Bundle, campaign_id: str) -> tuple[str, str]:
         own, folder = self._ledger.files.get(campaign_id), output_folder(bundle.state.folder, campaign_id)
         copy = "" if own is None else str(campaigns.output_copy(own.folder, bundle.tag))
         return f"{cluster_name(self._cluster.name)}:{folder}", copy
-
-
-def _remote_name(file: str, bundle: Bundle, own: CampaignFiles) -> str:
-    """A declared file outside the campaign's folder has no such place there, and is made among fallow's own."""
-    folder = own.spec.recipe.folder
-    outside = f"{output_folder(bundle.state.folder, own.spec.id)}/outside"
-    return inside(folder, file) or outside + os.path.normpath(os.path.join(folder, file))

@@ -7,6 +7,7 @@ import sys
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import operations, station, wire
+from .environment import to_bytes
 from .machine import file_system_of
 from .outputs import StagedFiles
 from .processes import read_text
@@ -28,15 +29,37 @@ def serve(greeting: str) -> None:
             raise EOFError
         return data
 
-    incoming, agent = wire.frames(read), _Agent()
+    incoming, agent = ((_recoded(header, _to_local), data) for header, data in wire.frames(read)), _Agent()
     with contextlib.suppress(EOFError, BrokenPipeError):
         sink.write(greeting.encode())
         sink.flush()
         for request, data in incoming:
             for header, payload in agent.answer(request, data, incoming):
-                sink.write(wire.encode(header, payload))
+                sink.write(wire.encode(_recoded(header, _from_local), payload))
             sink.flush()
     os._exit(0)
+
+
+def _to_local(text: str) -> str:
+    return os.fsdecode(to_bytes(text))
+
+
+def _from_local(text: str) -> str:
+    # A command's words have been decoded already.
+    with contextlib.suppress(UnicodeError):
+        return os.fsencode(text).decode("utf-8", "surrogateescape")
+    return text
+
+
+def _recoded(value: Any, recode: Callable[[str], str]) -> Any:
+    """Names travel as UTF-8. An old Python in the C locale, which is what ssh often gives, takes them for ASCII."""
+    if sys.getfilesystemencoding() == "utf-8":
+        return value
+    if isinstance(value, dict):
+        return {key: _recoded(it, recode) for key, it in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_recoded(it, recode) for it in value]
+    return recode(value) if isinstance(value, str) else value
 
 
 class _Agent:

@@ -52,10 +52,14 @@ def _entries(path: str, names: Tuple[str, ...] = ()) -> Iterator[Tuple[Tuple[str
 def stamp(path: str) -> Optional[int]:
     """Equal on both sides if the names, sizes and times are, to the second. None if it cannot be read."""
     try:
-        files = [(names, it.st_size, int(it.st_mtime)) for names, _, it in _entries(path) if stat.S_ISREG(it.st_mode)]
+        files = [
+            (os.fsencode("/".join(names)), it.st_size, int(it.st_mtime))
+            for names, _, it in _entries(path)
+            if stat.S_ISREG(it.st_mode)
+        ]
     except OSError:
         return None
-    return zlib.crc32(json.dumps(files).encode())
+    return zlib.crc32(repr(sorted(files)).encode())
 
 
 def pack(path: str) -> Iterator[Frame]:

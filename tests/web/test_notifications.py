@@ -127,6 +127,20 @@ def test_a_stall_is_told_once_and_is_an_event_while_it_lasts(home):
     assert fallow.events("c") == []
 
 
+def test_a_closed_notice_stays_closed_while_only_its_numbers_move(home):
+    bench = Bench(home, lambda order, node: (5, "preempted"))
+    bench.submit("c", 40)
+    bench.step()
+    while not (notices := fallow.events("c")):
+        bench.step(2)
+    fallow.close_events("c", notices[0].id)
+
+    assert "cut short" in notices[0].message
+    bench.run_for(60, 2)
+    assert fallow.events("c") == []
+    assert [it.id for it in fallow.events("c", closed_too=True)] == [notices[0].id]
+
+
 def test_long_tasks_are_no_stall(home):
     bench = Bench(home, succeeds_in(1500))
     notifications.set_stall_after("10m")

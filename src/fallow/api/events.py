@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,6 +24,8 @@ from fallow.store.journal import DriverState, Entry
 # These stay true whatever the person does about them, so they can be closed by hand.
 _CLOSABLE = ("failures", "notice")
 _MARK = "closed."
+# Notices of what fallow has dealt with by itself, or of what another event says already.
+_NEEDS_NOBODY = ("tasks are suspended", "had to run again", "): moved to ", "depending on one that failed")
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -69,7 +72,7 @@ def events_of(home: Home, statuses: list[CampaignStatus]) -> list[Event]:
 
 
 def close_events(name: str, event_id: int | None = None) -> list[Event]:
-    """Take note of one event, or of all that can be closed, and return those. One that changes opens again."""
+    """Take note of one event, or of all that can be closed, and return those. More failures open theirs again."""
     chosen = [event for event in events(name, closed_too=True) if event_id in (None, event.id)]
     if event_id is not None and not chosen:
         raise UnknownName(f"the campaign {name!r} has no event {event_id}", "its cause may have gone")
@@ -123,7 +126,9 @@ def _conditions(
         found = event("failures", f"{counted(group.count, 'task')} failed: {group.cause}", remedy)
         yield group.tasks[0], replace(found, tasks=tuple(group.tasks), stderr_tail=group.stderr_tail)
     for notice in notices:
-        yield notice, event("notice", notice)
+        if not any(words in notice for words in _NEEDS_NOBODY):
+            # Without its examples, numbers and plurals, which may change at every look.
+            yield re.sub(r"\(.*?\)|\b\d\S*|s\b", "", notice), event("notice", notice)
 
 
 def trouble_of(cluster: ClusterState) -> str:
@@ -131,7 +136,7 @@ def trouble_of(cluster: ClusterState) -> str:
 
 
 def _mark(event: Event) -> str:
-    return f"{_MARK}{event.id}.{_number(event.message)}"
+    return f"{_MARK}{event.id}.{_number(event.message) if event.kind == 'failures' else 0}"
 
 
 def _number(*parts: object) -> int:

@@ -36,6 +36,7 @@ export const campaign = {
   view(app, { status, details, tasks, decisions }) {
     const { name, why } = status;
     const events = app.events.filter((it) => it.campaign === name && it.kind !== "failures");
+    const notes = status.notices.filter((text) => !events.some(({ message }) => message === text));
     const views = choices("View", [
       ["Tasks", campaignLink(name), !decisions],
       ["Control loop", campaignLink(name, { show: "decisions" }), Boolean(decisions)],
@@ -60,6 +61,7 @@ export const campaign = {
           ["Preemptions", number(status.preemptions)],
         ]),
         why && h("p.soft", withCode(`Tasks are waiting because ${why}.`)),
+        notes.map((text) => h("p.soft", withCode(`Note: ${text}.`))),
         status.suggestions.map((text) => h("p.soft", `Hint: ${text}.`)),
       ),
       events.length > 0 && section("Needs you", null, eventList(app, events, { namesCampaign: false })),

@@ -27,6 +27,11 @@ export function update(parent, children) {
   const keys = new Set(wanted.map(keyOf));
   for (const old of [...parent.childNodes]) if (!keys.has(keyOf(old))) old.remove();
   wanted.forEach((fresh, position) => {
+    const isAhead =
+      fresh.dataset?.key && [...parent.childNodes].slice(position).some((it) => keyOf(it) === keyOf(fresh));
+    while (isAhead && keyOf(parent.childNodes[position]) !== keyOf(fresh)) {
+      parent.childNodes[position].remove();
+    }
     const old = parent.childNodes[position];
     if (old && keyOf(old) === keyOf(fresh)) mend(old, fresh);
     else parent.insertBefore(fresh, old ?? null);

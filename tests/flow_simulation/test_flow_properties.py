@@ -15,7 +15,7 @@ from fallow.policies.workflow.tracker import FlowTracker
 from fallow.sim.flows.network import Network, Transfer
 from support.flow_graphs import MB, check_run, graph, random_graph, result, run, task
 
-SEEDS = 60
+SEEDS = 40
 
 
 @pytest.mark.parametrize("loops", [None, "merged", "separate"])

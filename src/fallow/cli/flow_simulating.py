@@ -1,5 +1,6 @@
 """`fallow flow simulate`."""
 
+import gc
 import re
 import sys
 from pathlib import Path
@@ -100,6 +101,8 @@ def simulate_flow(
     options = FlowPolicyOptions(scheduler, is_elastic=elastic, **{k: v for k, v in chosen.items() if v is not None})
     arrivals_s = [] if arrive is None else [duration_s(text, "--arrive") for text in arrive.split(",")]
     stream = FlowStream(count, arrivals_s, duration_s(every, "--every"), burst, deadline)
+    # A run makes millions of objects and hardly any garbage, so collecting would take a third of its time.
+    gc.set_threshold(1_000_000)
     with SimulationProgress("task", before="Reading and planning") as progress:
         result = flow_simulations.simulate_flow(
             files, world, options, stream, out=out, plot_format=plot_format.lower(), progress=progress.update

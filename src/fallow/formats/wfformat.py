@@ -1,4 +1,4 @@
-"""WfFormat 1.4 and 1.5, the JSON in which WfCommons records workflows."""
+"""WfFormat 1.4 to 1.6, the JSON in which WfCommons records workflows."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any
 from fallow.model.errors import InputError
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 
-_VERSIONS = ("1.4", "1.5")
+_VERSIONS = ("1.4", "1.5", "1.6")
 _NUMBERED = re.compile(r"_(?:ID)?\d+$")
 _LARGEST = 1e18
 
@@ -38,24 +38,25 @@ def read_wfformat(text: str, path: str, default_name: str) -> Workflow:
         # JSON keeps no lines, and looking them all up would slow down every sound file.
         named = re.search(r"cycle: (\S+)|'(.*?)'", error.cause)
         reader.near = (named[1] or named[2]) if named else "tasks"
-        line = reader.line_near(is_second="duplicate" in error.cause)
-        raise InputError(error.cause, error.remedy, path=path, line=line) from None
+        reader.is_second = error.cause.startswith("duplicate")
+        raise InputError(error.cause, error.remedy, path=path, line=reader.line_near()) from None
 
 
 class _Reader:
     def __init__(self, text: str) -> None:
         self._text = text
         self.near = "workflow"  # The name of what is being read, by which an error finds its line.
+        self.is_second = False  # Whether that is the name's second entry.
 
-    def line_near(self, *, is_second: bool = False) -> int:
+    def line_near(self) -> int:
         quoted = re.escape(json.dumps(self.near, ensure_ascii=False))
         for pattern in (rf'"id"\s*:\s*{quoted}', rf'"name"\s*:\s*{quoted}', quoted):
             if found := [match.start() for match in re.finditer(pattern, self._text)]:
-                return self._text.count("\n", 0, found[is_second and len(found) > 1]) + 1
+                return self._text.count("\n", 0, found[self.is_second and len(found) > 1]) + 1
         return 1
 
     def split_tasks(self, body: dict[str, Any]) -> list[FlowTask]:
-        """1.5 has the graph, the files and the measurements in three lists."""
+        """From 1.5 on, it has the graph, the files and the measurements in three lists."""
         specification = _object(body, "specification")
         sizes_bytes = {self._name(file, "id"): _size_bytes(file) for file in _objects(specification, "files")}
         runs = {self._name(run, "id"): run for run in _objects(_object(body, "execution"), "tasks")}
@@ -64,9 +65,13 @@ class _Reader:
         tasks = []
         for name, entry, after in zip(names, entries, self._parents(names, entries), strict=True):
             self.near = name
-            outputs = _texts(entry, "outputFiles")
+            inputs, outputs = _texts(entry, "inputFiles"), _texts(entry, "outputFiles")
             sizes = tuple([sizes_bytes.get(output) for output in outputs])
-            tasks.append(_task(name, runs.get(name, {}), after, _texts(entry, "inputFiles"), outputs, sizes))
+            try:
+                tasks.append(_task(name, runs.get(name, {}), after, inputs, outputs, sizes))
+            except InputError:
+                self.is_second = True  # The first entry of that id is in the specification.
+                raise
         return tasks
 
     def whole_tasks(self, body: dict[str, Any]) -> list[FlowTask]:

@@ -49,12 +49,12 @@ def draw_flow_gantt(run: FlowRun, period: Period) -> Figure:
     outline = 0.3 if len(run.attempts) <= _MOST_OUTLINED and rows * cores <= 128 else 0.0
     drawn = [style for style, its_bars in bars.items() if _draw_bars(axes, its_bars, style[1], outline, period)]
     handles = [Patch(color=colour) for _, colour in drawn]
-    labels = [shortened(label, 28) for label, _ in drawn]
+    labels = [shortened(label, 22) for label, _ in drawn]
     if failed := [lease for lease in run.leases if lease.has_failed]:
         times = period.in_units(np.array([lease.end_s for lease in failed]))
         handles += axes.plot(times, [places[lease.node] + 0.47 for lease in failed], "X", color="#d9534f", markersize=9)  # type: ignore[arg-type]
         labels.append("Node fails")
-    figure.legend(handles, labels, loc="outside upper left", ncols=6)
+    figure.legend(handles, labels, loc="outside upper left", ncols=5)
     ticks = range(0, rows, max(1, rows // 16))
     axes.set_yticks([tick + 0.47 for tick in ticks], map(str, ticks))
     axes.set(ylim=(0, rows), ylabel=f"Node, with its {cores} cores" if cores > 1 else "Node")

@@ -22,7 +22,8 @@ class Group:
 
 
 class Groups:
-    def __init__(self) -> None:
+    def __init__(self, is_elastic: bool) -> None:
+        self._is_elastic = is_elastic
         self.of_task: dict[int, Group] = {}
         self._of_flow: dict[Flow, list[Group]] = {}
         self._analysed: dict[tuple[Workflow, int, bool], Grouping] = {}
@@ -32,11 +33,17 @@ class Groups:
         return len(seen.arrived) == 1 and self._of_flow.keys() <= {seen.arrived[0]}
 
     def add(self, flow: Flow, seen: FlowObservation) -> tuple[list[Group], bool]:
-        """Its groups, and whether a search has balanced them. That is wasted on a workflow that shares the nodes."""
+        """Its groups, and whether a search has balanced them. That is wasted unless it has its nodes to itself."""
         platform, is_alone = seen.state.platform, self.is_alone(seen)
         key = (flow.workflow, platform.max_nodes if is_alone else self._share_of_nodes(flow, seen), is_alone)
         if key not in self._analysed:
-            self._analysed[key] = analyse(flow.workflow, platform, key[1], should_search=is_alone)
+            self._analysed[key] = analyse(
+                flow.workflow,
+                platform,
+                key[1],
+                should_search=is_alone and not self._is_elastic,
+                is_frugal=self._is_elastic or not is_alone,
+            )
         grouping = self._analysed[key]
         groups = {number: Group() for number in sorted(set(grouping.groups))}
         for task, number in zip(flow.tasks, grouping.groups, strict=True):

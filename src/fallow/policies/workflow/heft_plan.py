@@ -1,6 +1,6 @@
 """HEFT's plan (Topcuoglu, Hariri and Wu, 2002): by falling upward rank, each task goes where it ends first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -29,7 +29,11 @@ class Slot(NamedTuple):
     cores: list[int]
 
 
-def plan_heft(tasks: Sequence[HeftTask], timelines: Mapping[int, Timeline]) -> list[Slot]:
+# Given a task and the slots so far: by how much it may end later on certain nodes, and still go there.
+Leeway = Callable[[int, Mapping[int, Slot]], Mapping[int, float]]
+
+
+def plan_heft(tasks: Sequence[HeftTask], timelines: Mapping[int, Timeline], leeway: Leeway | None = None) -> list[Slot]:
     """A slot for each task, in the same order. Parents come before their children, and each task fits some node."""
     ranks_s = [0.0] * len(tasks)
     for position in reversed(range(len(tasks))):
@@ -42,6 +46,8 @@ def plan_heft(tasks: Sequence[HeftTask], timelines: Mapping[int, Timeline]) -> l
         inputs = [*task.inputs]
         inputs += [(slots[parent].end_s, (slots[parent].node,), cost_s) for parent, cost_s in task.parents.items()]
         node, start_s, time_s = _earliest_finish(task, inputs, timelines)
+        if leeway:
+            node, start_s = _with_leeway(task, inputs, timelines, leeway(position, slots), node, start_s)
         cores = timelines[node].reserve(start_s, time_s, task.cores)
         slots[position] = Slot(start_s, start_s + time_s, position, node, cores)
     return [slots[position] for position in range(len(tasks))]
@@ -65,3 +71,18 @@ def _earliest_finish(
             if start_s + time_s < best_end_s:
                 best, best_end_s = (node, start_s, time_s), start_s + time_s
     return best
+
+
+def _with_leeway(
+    task: HeftTask,
+    inputs: list[Input],
+    timelines: Mapping[int, Timeline],
+    leeways_s: Mapping[int, float],
+    node: int,
+    start_s: float,
+) -> tuple[int, float]:
+    starts_s = {node: start_s}
+    starts_s |= {
+        other: _earliest_finish(task, inputs, {other: timelines[other]})[1] for other in leeways_s if other != node
+    }
+    return min(starts_s.items(), key=lambda item: item[1] - leeways_s.get(item[0], 0.0))

@@ -9,7 +9,7 @@ from fallow.policies.workflow.observation import FlowDecision, FlowObservation
 from fallow.policies.workflow.state import DONE, TO_DO, Flow, FlowState
 
 # A task leaves its group's node only if it would wait this many times as long as its data takes to follow.
-_WAIT_PER_TRANSFER = 4.0
+_WAIT_PER_TRANSFER = 16.0
 _CANDIDATES_TO_MOVE = 4
 _DRIFT_TOLERATED = 0.02
 
@@ -60,7 +60,7 @@ class Locality:
     def __init__(self, is_elastic: bool = False) -> None:
         # On an elastic platform a group gets a node only when it has work, so that none is held for later.
         self._is_elastic = is_elastic
-        self._groups = Groups()
+        self._groups = Groups(is_elastic)
         self._schedulers: dict[int, NodeScheduler] = {}
         self._crowded: dict[int, NodeScheduler] = {}  # Those with waiting tasks.
         self._homeless: dict[int, list[tuple[float, int]]] = {}  # Ready tasks without a node: a heap for each width.

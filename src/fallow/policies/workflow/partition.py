@@ -34,7 +34,8 @@ class Partitioner:
         self._room_core_s = [
             max(work / nodes.count, time_s * nodes.cores) for work, time_s in zip(work_core_s, longest_s, strict=True)
         ]
-        self._levels = [_Level([1] * len(stages), loads, _links(sketch, nodes))]
+        self.links = _links(sketch, nodes)
+        self._levels = [_Level([1] * len(stages), loads, self.links)]
         self._merges: list[list[int]] = []  # For each level but the last, the cluster that each member joins.
         while merge := self._cluster(self._levels[-1], _GROWTH ** len(self._levels)):
             self._merges.append(merge)
@@ -66,6 +67,15 @@ class Partitioner:
             if depth:
                 groups = [groups[cluster] for cluster in self._merges[depth - 1]]
         return groups
+
+    def bisected(self, seed: int) -> list[int]:
+        """Another split of the same graph, by spectral bisection."""
+        # Loads NumPy, which a run on one node has no use for.
+        from fallow.policies.workflow.bisection import Bisector
+
+        tasks = self._levels[0]
+        stages, loads = zip(*(item for load in tasks.loads for item in load.items()), strict=True)
+        return Bisector(tasks.links, stages, loads, self._room_core_s).split(self._nodes.count, seed)
 
     def _move(
         self,

@@ -21,6 +21,11 @@ class Sketch:
     order: Sequence[int]
     depths: Sequence[int]
 
+    def bound_s(self, nodes: "Nodes") -> float:
+        """No run is shorter than its critical path, or than its work spread over all cores."""
+        work_core_s = sum(time_s * cores for time_s, cores in zip(self.times_s, self.cores, strict=True))
+        return max(max(self.tails_s), work_core_s / (nodes.count * nodes.cores))
+
     @cached_property
     def parent_counts(self) -> list[int]:
         counts = [0] * len(self.times_s)

@@ -13,12 +13,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from common import fallow, main, output_of, scratch, wall_s
+from common import FALLOW, fallow, main, output_of, scratch, wall_s
 
 # For each task, the tasks of the layer above whose files it reads.
 Graph = dict[str, list[str]]
 SHAPES = ((10, 100), (100, 10))
-PARENTS, ROUNDS = 3, 7
+PARENTS, ROUNDS = 3, 5
 
 
 def layered(layers: int, width: int) -> Graph:
@@ -34,6 +34,9 @@ def timed(graph: Graph, name: str, text: str, run: Callable[[], object]) -> floa
     """Every tool gets the same tasks: each touches its file, once its parents have touched theirs."""
     with scratch() as folder:
         (folder / name).write_text(text)
+        if name == "flow.toml":
+            # Like the others, it should not give way to whatever else the machine is doing.
+            output_of(*FALLOW, "cluster", "set", "local", "polite=false")
         took_s = wall_s(run)
         made_ns = {task: (folder / task).stat().st_mtime_ns for task in graph}
         assert all(made_ns[parent] <= made_ns[task] for task, parents in graph.items() for parent in parents)

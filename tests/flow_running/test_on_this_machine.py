@@ -64,6 +64,17 @@ def test_running_again_redoes_only_what_is_outdated(folder):
     assert [status.name for status in fallow.statuses()] == ["flow"]
 
 
+def test_a_new_column_renames_tasks_and_outdates_none(folder):
+    (folder / "rows.csv").write_text("n\n1\n2\n")
+    steps = [logged("a", "echo {n}", table="rows.csv"), logged("b", "true", after="a")]
+    fallow.run_flow(Flow(steps))
+    (folder / "rows.csv").write_text("n,note\n1,low\n2,high\n")
+    assert started_by(steps) == ""
+    assert [task.name for task in fallow.tasks("flow")] == ["a[1,low]", "a[2,high]", "b"]
+    with pytest.raises(fallow.InputError, match="is a workflow"):
+        fallow.run(fallow.CampaignOptions(name="flow", range="1-9"))
+
+
 def test_a_failure_stops_only_what_depends_on_it_and_leaves_no_half_output(local):
     (local.folder / "flow.toml").write_text("""
         [[task]]
@@ -169,5 +180,5 @@ def test_a_name_belongs_to_one_workflow(folder):
     assert [fallow.run_flow(Flow(steps, folder=it)).name for it in (".", "other", ".")] == ["flow", "flow-2", "flow"]
     with pytest.raises(fallow.InputError, match="another folder"):
         fallow.run_flow(Flow(steps, folder="other"), name="flow")
-    with pytest.raises(fallow.InputError, match="another command"):
+    with pytest.raises(fallow.InputError, match="is a workflow"):
         fallow.run(fallow.CampaignOptions(command="echo {}", range="1-2", name="flow"))

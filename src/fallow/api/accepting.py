@@ -154,6 +154,8 @@ def revise(
 
 def refuse_other_work(spec: CampaignSpec, given: Given) -> None:
     name, recipe = spec.name, spec.recipe
+    if spec.flow is not None and given.keys() & {*_FIXED, *SOURCES}:
+        raise InputError(f"{name!r} is a workflow", "edit its file and use `fallow flow run`, or give another --name")
     for option, field in _FIXED.items():
         is_left_out = option not in given and not (option == "command" and given.keys() & set(SOURCES))
         if not is_left_out and given.get(option) != getattr(recipe, field):

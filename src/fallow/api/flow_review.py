@@ -1,7 +1,7 @@
 """Which results of a workflow's earlier run still stand, and why each other task has to run."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fallow.formats.fan_out import Expanded
@@ -24,7 +24,9 @@ class Review:
 
 def review(now: Expanded, before: StoredFlow | None, results: Mapping[int, Record]) -> Review:
     """`results` are the successes of the earlier run, by its own task numbers."""
-    old = {} if before is None else {it.name: (it, results.get(n)) for n, it in enumerate(before.recipes, start=1)}
+    old = [] if before is None else before.recipes
+    pairs = _paired(now.recipes, old)
+    old_names = {name: old[position].name for name, position in pairs.items()}
     known = dict(before.stamps) if before else {}
     for success in results.values():
         known.update(success.get("stamps", {}))
@@ -33,11 +35,13 @@ def review(now: Expanded, before: StoredFlow | None, results: Mapping[int, Recor
     stamps = {path: _stamp(now.folder, path, known.get(path), outputs) for path in read}
     found = Review(stamps={path: stamps[path] for path in graph.initial_inputs})
     changed = {path for path in read if path not in known or not is_same(known[path], stamps[path])}
-    found.has_changed = bool(changed) or [it.name for it in now.recipes] != list(old)
+    found.has_changed = bool(changed) or [it.name for it in now.recipes] != [it.name for it in old]
     for task in graph.order:
         recipe = now.recipes[task]
-        earlier, result = old.get(recipe.name, (None, None))
-        if cause := _change_to(recipe, earlier, result, changed, now.folder):
+        position = pairs.get(recipe.name)
+        result = None if position is None else results.get(position + 1)
+        cause = "it is new" if position is None else _edit_to(recipe, old[position], old_names)
+        if cause := cause or (_change_on_disk(recipe, result, changed, now.folder) if result else ""):
             found.reasons[task], found.has_changed = cause, True
         elif result is None:
             found.reasons[task] = "it has not succeeded yet"
@@ -49,16 +53,26 @@ def review(now: Expanded, before: StoredFlow | None, results: Mapping[int, Recor
     return found
 
 
-def _change_to(
-    recipe: TaskRecipe, earlier: TaskRecipe | None, result: Record | None, changed: Collection[str], folder: str
-) -> str:
-    if earlier is None:
-        return "it is new"
-    if recipe.work != earlier.work:
-        is_rewired = {*recipe.inputs, *recipe.after} != {*earlier.inputs, *earlier.after}
-        return "it depends on other files or tasks" if is_rewired else "its command or its outputs have changed"
-    if result is None:
-        return ""
+def _paired(new: Sequence[TaskRecipe], old: Sequence[TaskRecipe]) -> dict[str, int]:
+    """For each task that was there before, its old position. One that was only renamed is known by its work."""
+    positions = {it.name: position for position, it in enumerate(old)}
+    pairs = {it.name: positions.pop(it.name) for it in new if it.name in positions}
+
+    def likeness(recipe: TaskRecipe) -> tuple[object, ...]:
+        return recipe.work, "" if recipe.outputs else recipe.step
+
+    unpaired = {likeness(old[position]): position for position in positions.values()}
+    renamed = (it for it in new if unpaired and it.name not in pairs)
+    return pairs | {it.name: unpaired.pop(likeness(it)) for it in renamed if likeness(it) in unpaired}
+
+
+def _edit_to(recipe: TaskRecipe, earlier: TaskRecipe, old_names: Mapping[str, str]) -> str:
+    if set(recipe.inputs) != set(earlier.inputs) or set(map(old_names.get, recipe.after)) != set(earlier.after):
+        return "it depends on other files or tasks than before"
+    return "" if recipe.work == earlier.work else "its command or its outputs have changed"
+
+
+def _change_on_disk(recipe: TaskRecipe, result: Record, changed: Collection[str], folder: str) -> str:
     for position, path in enumerate(recipe.outputs):
         if position not in result.get("kept", ()) and not os.path.lexists(os.path.join(folder, path)):
             return f"its output {path} is missing"

@@ -41,9 +41,8 @@ class TaskRecipe(Struct, omit_defaults=True, kw_only=True):
 
     @property
     def work(self) -> tuple[object, ...]:
-        """What decides its result, apart from its inputs' content."""
-        command = self.script, self.values, self.arguments, self.redirects_stdout
-        return *command, sorted(self.after), sorted(self.inputs), self.outputs
+        """What decides its result, apart from its inputs' content and the tasks in `after`."""
+        return self.script, self.values, self.arguments, self.redirects_stdout, frozenset(self.inputs), self.outputs
 
 
 def graph_of(

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fallow.api.flow_running import PlannedTask, preview_flow, run_flow, submit_flow
     from fallow.api.history import AttemptRecord, attempts, cycles
     from fallow.api.options import CampaignOptions
+    from fallow.api.remote import log_in, log_out
     from fallow.api.results import output, results, tasks
     from fallow.api.watching import status, statuses
     from fallow.clusters.base import Finding
@@ -70,6 +71,7 @@ _NAMES_BY_MODULE = {
     "api.options": ("CampaignOptions",),
     "api.results": ("output", "results", "tasks"),
     "api.watching": ("status", "statuses"),
+    "api.remote": ("log_in", "log_out"),
     "clusters.base": ("Finding",),
     "model.errors": ("FallowError", "InputError"),
     "model.status": ("CampaignStatus", "FailureGroup", "TaskCounts", "TaskStatus"),
@@ -104,6 +106,8 @@ __all__ = [
     "deadline",
     "events",
     "list_clusters",
+    "log_in",
+    "log_out",
     "output",
     "pause",
     "preview",

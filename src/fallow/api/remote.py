@@ -94,7 +94,9 @@ def connect(home: Home, scheduler: Scheduler) -> Finding:
 def note_on_folder(scheduler: Scheduler, recipe: Recipe) -> str:
     """Where the tasks will run, if a user might expect otherwise."""
     name = scheduler.settings.name
-    if not scheduler.settings.ssh or recipe.only_on(name).folder or recipe.inputs:
+    # A JDL says where its tasks run, and inputs always go to the campaign's own folder.
+    is_settled = recipe.only_on(name).folder or recipe.cigri_number is not None or recipe.inputs
+    if not scheduler.settings.ssh or is_settled:
         return ""
     folder = _exchange_of(scheduler).call("likeliest_folder", candidates=folders_to_try(recipe))
     if folder is not None:

@@ -13,7 +13,7 @@ TAG = r"fallow-[0-9a-f]{8}-[0-9a-z]+"
 BUNDLE_TAG = re.compile(r"fallow-[0-9a-f]{8}-[0-9a-f]+")
 DRIVER_JOB_REMEDY = "see the settings driver_partition, driver_options and driver_time"
 
-_PYTHONS = ("/usr/bin/python3", "python3", "/usr/libexec/platform-python")
+PYTHONS = ("/usr/bin/python3", "python3", "/usr/libexec/platform-python")
 _FIND_PYTHON = """for python in {pythons}; do
     "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 6))' 2>/dev/null && break
     python=
@@ -23,7 +23,7 @@ done
 
 def lines_that_find_python(settings: ClusterSettings) -> str:
     """Shell that leaves the node's Python in `$python`, or ends the job with the reason."""
-    return _FIND_PYTHON.format(pythons=shlex.join([settings.python] if settings.python else _PYTHONS))
+    return _FIND_PYTHON.format(pythons=shlex.join([settings.python] if settings.python else PYTHONS))
 
 
 class BatchClient:

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import IO
 
 import fallow.runner
+from fallow.clusters.batch import PYTHONS
 from fallow.clusters.ssh import NO_PROMPTS, SSH_FAILED, Ssh
 from fallow.model.cluster import ClusterUnavailable
 from fallow.runner import wire
 
 # With no byte moving either way for this long, the connection or the remote file system counts as dead.
 SILENCE_S = 45.0
-_PYTHONS = ("/usr/bin/python3", "python3", "/usr/libexec/platform-python")
 _NO_PYTHON = 97
 _MOST_BANNER_BYTES = 1 << 20
 _GREETING = "\n\0fallow's agent listens\0\n"
@@ -60,7 +60,7 @@ class Session:
         self.patience_s = SILENCE_S
         self._ssh = ssh
         script = _FIND_PYTHON.format(size=len(_agent()), status=_NO_PYTHON)
-        command = ssh.command(shlex.join(["sh", "-c", script, "fallow", *filter(None, [python]), *_PYTHONS]))
+        command = ssh.command(shlex.join(["sh", "-c", script, "fallow", *filter(None, [python]), *PYTHONS]))
         # A file, since the shared connection may keep it open long after this session.
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the session)
         try:

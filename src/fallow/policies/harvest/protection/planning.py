@@ -22,13 +22,13 @@ _UNSEEN_WAIT_S, _UNSEEN_BYTES, _FASTEST_BYTES_PER_S = 0.2, 20e6, 5e9
 _TASKS_TO_TIME = 12
 _LEAST_CORRECTION_S = 3 * LOAD_SAMPLE_S
 # Per minute, as standard deviations: others' threads as a share of the reference, and the gain.
-_OTHERS_DRIFT, _GAIN_DRIFT = 0.02, 0.005
-_SURPRISE, _LASTING_SURPRISE = 3.0, 1.25
+_OTHERS_DRIFT, _GAIN_DRIFT = 0.01, 0.005
+_SURPRISE, _LASTING_SURPRISE = 3.5, 1.5
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
 _WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
 _SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
-_FOOTHOLD_SHARE, _NOTICED_SHARE = 0.12, 0.08
+_FOOTHOLD_SHARE, _NOTICED_SHARE = 0.12, 0.09
 _YIELD_SHARE, _LEAST_MARGIN_KEPT = 0.09, 0.35
 _MOST_CATCHING_UP = 2.5
 

@@ -1,0 +1,122 @@
+"""Real campaigns under a sensor."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fallow.runner import traffic
+from support.waiting import until
+
+WRITES = "dd if=/dev/zero of=out{} bs=1M count=1 conv=fsync status=none"
+
+
+def why(user):
+    return user.json("status", "c")["why"]
+
+
+def test_work_stops_while_the_load_is_high_and_goes_on_after(user):
+    (user.folder / "load").write_text("9")
+    user.fallow("cluster", "set", user.cluster, f"sensor=command:cat {user.folder}/load", "sensor_reference=3")
+    user.fallow("submit", WRITES, "--range", "1-4", "--name", "c")
+
+    until(lambda: why(user) == "the file server is at 9 (reference 3), so no task that uses it starts for now")
+    assert set(user.attempts().values()) == {0}
+    (user.folder / "load").write_text("1")
+
+    assert user.json("wait", "c")["tasks"]["done"] == 4
+    cycles = user.json("explain", "c", "--last", 500)
+    assert {(9, 3), (1, 3)} <= {(cycle["load"], cycle["load_reference"]) for cycle in cycles}
+
+
+def test_status_says_why_a_sensor_fails_and_the_driver_goes_on(local):
+    local.on_local(sensor="command:echo oops", sensor_reference=3)
+    local.fallow("submit", "sleep 600", "--range", "1-4", "--name", "c")
+
+    until(lambda: "backs off" in why(local) and local.counts()["running"] == 1)
+    assert "the command sensor fails: it gave 'oops', which is not a load" in why(local)
+    local.fallow("cancel", "c")
+    local.assert_nothing_is_left()
+
+
+def test_protect_probes_the_folder_and_leaves_nothing(local):
+    (local.folder / "shared").mkdir()
+
+    assert local.json("run", "true", "--range", "1-20", "--name", "c", "--protect", "shared")["tasks"]["done"] == 20
+
+    assert local.json("explain", "c")[-1]["load_unit"] == "ms"
+    assert not list((local.folder / "shared").iterdir())
+    local.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--protect", "absent"], "is not a folder"), (["--protect", ".", "--controller", "fill"], "ignores the file")],
+)
+def test_protection_that_cannot_work_is_refused(local, arguments, message):
+    assert message in local.fallow("run", "true", "--range", "1-2", *arguments, status=2).said
+
+
+def test_a_network_mount_is_told_from_the_others():
+    plain = "/dev/vda / ext4 rw 0 0\nnfsd /proc/fs/nfsd nfsd rw 0 0\n"
+
+    assert not traffic.has_network_mount(plain)
+    assert all(traffic.has_network_mount(f"{plain}s:/ /s {it} rw 0 0\n") for it in ("nfs4", "lustre", "fuse.sshfs"))
+
+
+class Pretended:
+    """As much of an attempt as the meter uses."""
+
+    def __init__(self, started_s=0.0):
+        self.started_s, self.read_bytes, self.written_bytes, self.is_throttled = started_s, 0, 0, False
+
+
+def test_with_a_network_mount_the_calls_of_an_ended_task_and_its_children_count(monkeypatch):
+    monkeypatch.setattr(traffic, "has_network_mount", lambda mounts: True)
+    meter, attempt = traffic.Meter(), Pretended()
+    # The kernel counts no storage for these, as for Lustre.
+    pid = os.posix_spawn("/bin/sh", ["sh", "-c", "head -c 5000000 /dev/zero >/dev/null; true"], os.environ)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+    meter.before_reaping()
+    attempt.usage = os.wait4(pid, 0)[2]
+    meter.reaped(attempt)
+
+    assert attempt.written_bytes == pytest.approx(5e6, rel=0.05)
+    assert meter.take_moved_bytes() == attempt.read_bytes + attempt.written_bytes >= 1e7
+
+
+def test_only_tasks_that_move_bytes_are_held_and_they_go_on_in_turn(monkeypatch):
+    meter, older, younger, computing = traffic.Meter(), Pretended(0), Pretended(1), Pretended(2)
+    meter.throttle({}, 1e6, 10.0)
+    for attempt in (older, younger):
+        attempt.usage = type("Usage", (), {"ru_inblock": 0, "ru_oublock": 2000})
+        meter.before_reaping()
+        meter.reaped(attempt)
+
+    def held(now_s, moved_bytes=0):
+        meter.throttle({younger: moved_bytes, older: moved_bytes, computing: 0}, 1e6, now_s)
+        return [it.is_throttled for it in (older, younger, computing)]
+
+    assert held(10.1, 1_024_000) == held(11.5) == [True, True, False]
+    assert [held(12.1), held(12.2)] == [[False, True, False], [False, False, False]]
+
+
+@pytest.mark.slow_disk
+@pytest.mark.skipif("FALLOW_TEST_SLOW_DISK" not in os.environ, reason="needs testbeds/slow-disk (make test-clusters)")
+def test_a_bystander_on_a_really_slow_disk():
+    script = (
+        "import json, slow_disk as it; sizes = it.sizes_up_to_4mb(120);"
+        "print(json.dumps([it.measure(sizes[:24], protects=False), it.measure(sizes, protects=True)]))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2] / "benchmarks")
+
+    (_, unprotected_ms, _), (idle_ms, protected_ms, (mb_per_s,)) = json.loads(printed)
+
+    # benchmarks/slow_disk.py holds it to the target. Here it must pass on a busy machine too.
+    assert unprotected_ms > 200
+    assert protected_ms <= max(50, 3 * idle_ms)
+    assert mb_per_s >= 5

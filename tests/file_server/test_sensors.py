@@ -1,0 +1,183 @@
+"""Each kind of sensor for real, and each way to fail."""
+
+import http.server
+import json
+import os
+import signal
+import threading
+
+import psutil
+import pytest
+
+from fallow.live.sensors import sensor as sensing
+from fallow.live.sensors.baseline import Baseline
+from fallow.model.errors import InputError
+from fallow.model.sensor import SensorChoice, reference_of, split_sensor
+from support.waiting import until
+
+
+@pytest.fixture
+def start():
+    sensors = []
+
+    def start(text, reference=3.0):
+        kind, target = split_sensor(text)
+        sensors.append(sensing.Sensor(SensorChoice(kind=kind, target=target, reference=reference, cycle_s=0.2)))
+        sensors[-1].wait_for_first(60)
+        return sensors[-1]
+
+    yield start
+    for sensor in sensors:
+        sensor.close()
+
+
+def read(sensor, is_in_use=False):
+    return sensor.reading({}, 0.0, is_in_use=is_in_use)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(sensing, "_LEAST_PATIENCE_S", 1.0)
+
+
+def test_a_command_gives_its_number(start):
+    assert read(start("command:echo ' 2.5'")).load == 2.5
+
+
+@pytest.mark.parametrize(
+    ("command", "trouble"),
+    [
+        ("echo fine", "'fine', which is not a load"),
+        ("echo nan", "not a load"),
+        ("echo -1", "not a load"),
+        ("echo 0; echo 7", "not a load"),
+        ("true", "it gave nothing"),
+        ("echo 0; echo broken >&2; exit 1", "broken"),
+        ("yes 0", "far more than a number"),
+        ("echo 0; sleep 600", "no answer"),
+    ],
+)
+def test_a_bad_command_never_reads_as_no_load(start, impatient, command, trouble):
+    sensor = start(f"command:{command}")
+
+    until(lambda: trouble in read(sensor).trouble)
+    assert read(sensor).load is None
+
+
+def test_a_sensor_that_works_again_is_read_again(start, tmp_path):
+    sensor = start(f"command:cat {tmp_path}/load")
+    assert "No such file" in read(sensor).trouble
+
+    (tmp_path / "load").write_text("4\n")
+
+    until(lambda: read(sensor).load == 4)
+
+
+def test_a_fraction_that_never_moves_under_our_traffic_is_stale(start, monkeypatch):
+    monkeypatch.setattr(sensing, "_FROZEN_S", 0.0)
+    frozen, count = start("command:echo 0.37"), start("command:echo 2")
+
+    assert [read(frozen).load for _ in range(3)] == [0.37] * 3
+    assert "has stood at 0.37" in read(frozen, is_in_use=True).trouble
+    assert [read(count, is_in_use=True).load for _ in range(3)] == [2] * 3
+
+
+def test_the_load_average_is_linuxs(start):
+    reading = read(start("loadavg"))
+
+    assert reading.load == pytest.approx(os.getloadavg()[0], rel=0.5, abs=1)
+    assert (reading.counts_threads, reading.lag_s) == (True, 60)
+
+
+def test_pressure_is_a_percentage_or_says_that_the_kernel_has_none(start):
+    reading = read(start("pressure"))
+
+    assert 0 <= reading.load <= 100 if os.path.exists("/proc/pressure/io") else "/proc/pressure/io" in reading.trouble
+
+
+def test_the_probe_times_writes_leaves_no_file_and_shows_when_it_hangs(start, impatient, tmp_path):
+    sensor = start(f"latency:{tmp_path}")
+    until(lambda: read(sensor).load is not None)
+    assert read(sensor).reference >= 10
+    assert not list(tmp_path.iterdir())
+    (probe,) = (it for it in psutil.Process().children() if it.status() != "zombie" and str(tmp_path) in it.cmdline())
+
+    probe.send_signal(signal.SIGSTOP)
+
+    until(lambda: "no answer" in read(sensor).trouble)
+    until(lambda: read(sensor).load is not None)
+
+
+def test_the_probe_names_a_folder_that_is_gone(start, tmp_path):
+    assert read(start(f"latency:{tmp_path}/gone")).trouble.endswith("/gone: No such file or directory")
+
+
+def test_the_baseline_is_the_best_ten_minutes_and_our_traffic_cannot_raise_it():
+    baseline, memory = Baseline(), {}
+
+    def after(latency_ms, from_s, *, is_in_use):
+        return [baseline.follow(memory, latency_ms, from_s + it, is_in_use=is_in_use) for it in range(100)][-1]
+
+    assert after(8, 0, is_in_use=False) == 8
+    assert after(30, 600, is_in_use=False) == 8
+    assert {after(15, 600 * span, is_in_use=True) for span in range(2, 200)} == {8}
+    assert after(900, 3 * 86400, is_in_use=False) == 50
+
+
+PAGES = {
+    "/metrics": '# HELP node_load1 x\nnode_load15 9\nnode_load1 1.25\nio{dev="a",x="}"} 3 170\nio{dev="b"} 5\nbad NaN\n',
+    "/query?query=up": json.dumps({"data": {"resultType": "vector", "result": [{"value": [1, "0.5"]}]}}),
+    "/query?query=gone": json.dumps({"data": {"resultType": "vector", "result": []}}),
+    "/query?query=html": "<html>",
+}
+
+
+@pytest.fixture(scope="module")
+def exporter():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.path in PAGES else 404)
+            self.end_headers()
+            self.wfile.write(PAGES.get(self.path, "").encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("/metrics#node_load1", 1.25),
+        ('/metrics#io{dev="a"}', 3),
+        ("/metrics#io", 5),
+        ("/query?query=up", 0.5),
+        ("/metrics#bad", "not a load"),
+        ("/metrics#absent", "the page has no absent"),
+        ("/query?query=gone", "matches no series"),
+        ("/query?query=html", "not the result"),
+        ("/nowhere#io", "Not Found"),
+    ],
+)
+def test_prometheus(start, exporter, monkeypatch, path, expected):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    reading = read(start(f"prometheus:{exporter}{path}"))
+
+    assert expected in reading.trouble if isinstance(expected, str) else reading.load == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "message"),
+    [
+        ("lodavg", 3, "loadavg"),
+        ("command:", 3, "write command:COMMAND"),
+        ("latency:scratch", None, "not a full path"),
+        ("latency:/scratch", 1, "above 1"),
+        ("prometheus:nfs1", 3, "names no metric"),
+        ("loadavg", None, "needs a reference"),
+    ],
+)
+def test_a_bad_setting_is_refused(text, reference, message):
+    with pytest.raises(InputError, match=message):
+        reference_of(text, reference)

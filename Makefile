@@ -15,11 +15,12 @@ demo: .venv/installed
 	@echo "A row for each task is in demo-output/results.csv."
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 3 -m "not slurm and not oar and not ssh"
+	$(BIN)/pytest -n 3 -m "not slurm and not oar and not ssh and not slow_disk"
 
 # Needs root, on Debian.
-test-clusters:
+test-clusters: .venv/installed-test
 	testbeds/run-tests
+	testbeds/slow-disk $(BIN)/pytest -m slow_disk tests/file_server
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

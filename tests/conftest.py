@@ -6,7 +6,7 @@ from hypothesis import settings
 from support import oar
 from support.user import User, need_the_test_bed
 
-_NEVER_SKIPPED_IN_CI = ("slurm", "oar", "ssh", "browser", "old_python", "browser")
+_NEVER_SKIPPED_IN_CI = ("slurm", "oar", "ssh", "browser", "old_python", "slow_disk")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -43,7 +43,9 @@ def test_biphasic_moves_the_number_outside_the_threshold_and_the_share_inside():
 
 def test_biphasic_finds_the_heavy_campaign_by_itself(paper):
     paper["campaign"].reverse()
-    outcome = simulate(paper, STEADY | {"harvest.controller": "biphasic", "harvest.heavy_share": 0.1, "harvest.small_step": 0})
+    outcome = simulate(
+        paper, STEADY | {"harvest.controller": "biphasic", "harvest.heavy_share": 0.1, "harvest.small_step": 0}
+    )
 
     names = [it.campaign for it in outcome.harvest.attempts if it.start_s > 300]
     assert names.count("heavy") / len(names) == pytest.approx(0.1, abs=0.01)

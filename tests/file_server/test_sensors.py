@@ -125,7 +125,7 @@ def test_the_baseline_is_the_best_ten_minutes_and_our_traffic_cannot_raise_it():
 
 
 PAGES = {
-    "/metrics": '# HELP node_load1 x\nnode_load15 9\nnode_load1 1.25\nio{dev="a",x="}"} 3 170\nio{dev="b"} 5\nbad NaN\n',
+    "/metrics": '# node_load1 7\nnode_load15 9\nnode_load1 1.25\nio{dev="a",x="}"} 3 170\nio{dev="b"} 5\nbad NaN\n',
     "/query?query=up": json.dumps({"data": {"resultType": "vector", "result": [{"value": [1, "0.5"]}]}}),
     "/query?query=gone": json.dumps({"data": {"resultType": "vector", "result": []}}),
     "/query?query=html": "<html>",

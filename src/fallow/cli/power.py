@@ -64,7 +64,9 @@ def run(
     limits = Limits(apply, excluded, max_switching, duration_s(boot_timeout, "--boot-timeout"))
     length_s = 0.0 if once or (as_json and not length) else duration_s(length, "--for") if length else None
     for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda *_: sys.exit(0))
+        # As `nohup` has it.
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda *_: sys.exit(0))
     if not apply:
         say("Advice only: nothing is switched without --apply.")
     with given_settings(settings, {"power.policy": policy}) as given:

@@ -60,7 +60,10 @@ class OarPower(PowerSwitch):
         super().__init__(client)
         self._client, self._commands, self._remember = client, commands, remember
         self._drained = set(drained)
-        self._options = OarsubOptions(ClusterSettings(name="power", kind="oar", partition="default"))
+        # Those of a normal job, which may use every resource.
+        self._options = OarsubOptions(
+            ClusterSettings(name="power", kind="oar", partition="default", allow_non_preemptible=True)
+        )
 
     def check(self) -> list[str]:
         if not self._commands.wake:

@@ -9,13 +9,15 @@ from fallow.model.errors import InputError
 from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.arrivals import Arrivals, Rates
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
-from fallow.policies.power.prices import Prices
+from fallow.policies.power.prices import PEER_IDLE_S, Prices
 from fallow.policies.power.queue_outlook import QueueOutlook
 
 _DAY_S = 86400.0
 # Nodes are woken for an early end only if that would pay at this share of its likelihood.
 _WAKING_CAUTION = 0.25
 _LONGEST_LULL_S = 3600.0
+# Until it has seen this many jobs, it keeps at least what opportunistic shutdown would, and wakes only for the chart.
+_JOBS_TO_LEARN = 20
 
 
 @dataclass
@@ -59,6 +61,15 @@ class Auto(PowerPolicy):
         elif seen.now_s < self._holds_until_s and warm == self._warm and not seen.idle & self._unwanted:
             return PowerDecision(0, 0, self._holds_until_s)
         keep_cores, wake_cores, self._holds_until_s = self._wanted(seen) if warm or seen.asleep else (0, 0, inf)
+        if self._prices.jobs < _JOBS_TO_LEARN:
+            recent = [
+                (since_s + PEER_IDLE_S, nodes)
+                for since_s, nodes in seen.idle_since
+                if since_s + PEER_IDLE_S > seen.now_s
+            ]
+            overdue = seen.idle ^ sum(nodes for _, nodes in recent)
+            keep_cores = max(keep_cores, seen.warm_cores - overdue.bit_count())
+            self._holds_until_s = min([self._holds_until_s, *(due_s for due_s, _ in recent)])
         switch_on = seen.nodes.covering(seen.asleep, wake_cores - seen.warm_cores)
         spare_cores = seen.warm_cores - keep_cores
         switch_off = self._spare_nodes(seen, spare_cores) if spare_cores > 0 and seen.idle else 0
@@ -73,7 +84,8 @@ class Auto(PowerPolicy):
         # Free cores beside running jobs cost nothing.
         margin = _Margin(seen.warm_cores - (seen.idle | seen.booting).bit_count(), size)
         steady = self._arrivals.steady(now_s, seen.free_cores)
-        wake = reserve = margin.worth_waking(steady, prices.wait * prices.eagerness)
+        eagerness = prices.eagerness if prices.jobs >= _JOBS_TO_LEARN else 0.0
+        wake = reserve = margin.worth_waking(steady, prices.wait * eagerness)
         until_s, early, early_price = now_s + _LONGEST_LULL_S, Rates(), 0.0
         if seen.waiting:
             planned, planned_until_s = self._outlook.planned_cores(seen, self._boot_s)
@@ -82,7 +94,7 @@ class Auto(PowerPolicy):
             cores = seen.waiting[0].cores
             early_price = prices.wait * (1 + 0.5 * len(seen.waiting) * cores / seen.nodes.platform.cores)
             early_price += cores * self._boot_s
-            wake = max(reserve, planned, margin.worth_waking(early, early_price * _WAKING_CAUTION))
+            wake = max(reserve, planned, margin.worth_waking(early, early_price * eagerness * _WAKING_CAUTION))
             until_s = min(until_s, planned_until_s, early_until_s)
         if seen.warm_cores <= max(wake, margin.beside_jobs):
             return wake, wake, until_s

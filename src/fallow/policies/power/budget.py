@@ -121,7 +121,7 @@ class Budget(Opportunistic):
         if head.cores <= free:
             if start_s <= now_s:
                 return head
-            self._review_s = min(self._review_s, start_s + 0.001)
+            self._review_s = min(self._review_s, start_s + 0.001, self._window.to_s)
         spare = (
             free - head.cores + sum([run.job.cores for run in seen.running if run.due_s <= start_s])
             if start_s < inf

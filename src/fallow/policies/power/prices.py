@@ -6,7 +6,7 @@ from math import exp
 from fallow.policies.power.observation import PowerObservation
 
 # What opportunistic shutdown would switch with this idle time is the allowance of switches.
-_PEER_IDLE_S = 600.0
+PEER_IDLE_S = 600.0
 _SWITCH_MARGIN = 0.93
 # A debt of this many days' allowance changes a price by a factor of e.
 _SETTLING_S = 3 * 86400.0
@@ -42,19 +42,19 @@ class Prices:
         self._saving, self._cycle_loss_s = saving, cycle_loss_s
         self._first_s = self._last_s = now_s
         self._energy, self._switches = _Account(), _Account()
-        self._jobs = self._standby = self._asleep = 0
+        self.jobs = self._standby = self._asleep = 0
         # The cores that the peer would have on: the greatest number in use within its idle time, with expiry times.
-        self._peer_peaks = deque([(cores, now_s + _PEER_IDLE_S)])
+        self._peer_peaks = deque([(cores, now_s + PEER_IDLE_S)])
         self._in_use = 0
 
     def follow(self, seen: PowerObservation) -> None:
         now_s, asleep = seen.now_s, seen.asleep.bit_count()
         passed_s, self._last_s = now_s - self._last_s, now_s
-        self._jobs += len(seen.submitted)
+        self.jobs += len(seen.submitted)
         woken, age_s = max(0, self._asleep - asleep), now_s - self._first_s + 1
         lost = self._standby * passed_s + woken * self._cycle_loss_s
         pressure = self._energy.pressure(lost, (1 - self._saving) * (self._standby + self._asleep) * passed_s, age_s)
-        self.wait = _WAIT_PRICE * self._energy.allowed / (self._jobs + 1) * exp(-pressure)
+        self.wait = _WAIT_PRICE * self._energy.allowed / (self.jobs + 1) * exp(-pressure)
         pressure = self._switches.pressure(woken, _SWITCH_MARGIN * self._peer_wakes(seen), age_s)
         self.switch, self.eagerness = _SWITCH_PRICE_S * exp(pressure), min(1.0, exp(1.5 - pressure))
         self._standby, self._asleep = seen.standby.bit_count(), asleep
@@ -71,7 +71,7 @@ class Prices:
         if in_use < before:
             while peaks and peaks[-1][0] <= before:
                 peaks.pop()
-            peaks.append((before, now_s + _PEER_IDLE_S))
+            peaks.append((before, now_s + PEER_IDLE_S))
         while peaks and peaks[0][1] < now_s:
             peaks.popleft()
         return max(0, in_use - max(before, peaks[0][0] if peaks else 0))

@@ -17,8 +17,13 @@ from simulation.support import fallow, refusal, shared_file, starts, swf, write
 
 # Round figures: a halt takes 10 s and 600 J, a boot 100 s and 15,000 J.
 ROUND = {
-    "computing": "200W", "idle": "100W", "off": "10W",
-    "switching_on": "150W", "switch_on_time": "100s", "switching_off": "60W", "switch_off_time": "10s",
+    "computing": "200W",
+    "idle": "100W",
+    "off": "10W",
+    "switching_on": "150W",
+    "switch_on_time": "100s",
+    "switching_off": "60W",
+    "switch_off_time": "10s",
 }
 
 
@@ -243,7 +248,7 @@ def test_a_replay_counts_energy_but_cannot_switch():
         ('idel = "1m"', "s.toml:4: unknown key 'idel'; did you mean 'idle'?"),
         ('policy = "opportunistic"\nidle = 600', "s.toml:5: idle: duration '600' has no unit"),
         ('policy = "proportional"\nshare = 90', "s.toml:5: share must be above 0 and at most 1"),
-        ('policy = "inertial"\ngrowth = "3n"', "s.toml:5: growth: '3n' is not"),
+        ('policy = "inertial"\ngrowth = "3n"', "s.toml:5: growth cannot be '3n'"),
         ('policy = "budget"', "s.toml:4: the budget policy needs a budget"),
         ('policy = "budget"\nenergy = "5kW"', "s.toml:5: energy: '5kW' is not an energy"),
         ("bundles_below_price = 1", "s.toml:4: there is no price to compare with"),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import islice
 from math import ceil, inf
-from typing import Literal
 
 from fallow.model.errors import InputError
 from fallow.model.jobs import Job
@@ -36,13 +35,15 @@ class Budget(Opportunistic):
     energy: str = ""
     from_s: float = 0.0
     length_s: float = 7 * 86400.0
-    rule: Literal["cap", "save", "lower"] = "save"
+    rule: str = "save"
     shutdown: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.energy:
             raise InputError("the budget policy needs a budget", 'add energy = "500kWh" and length = "7d"')
+        if self.rule not in ("cap", "save", "lower"):
+            raise InputError(f"rule cannot be {self.rule!r}", 'write "cap", "save" or "lower"')
         if not self.length_s > 0:
             raise InputError("length must be above zero", 'write it like "7d"')
         try:
@@ -133,7 +134,7 @@ class Budget(Opportunistic):
         for job in islice(seen.waiting, 1, None):
             if job.cores > free or (job.requested_s > within_s and job.cores > spare):
                 continue
-            if job.requested_s >= refused_from_s.get(job.cores, inf) and job.cores in refused_from_s:
+            if job.cores in refused_from_s and job.requested_s >= refused_from_s[job.cores]:
                 continue
             power_w, held_s = self._above_floor_w(seen.nodes, seen.nodes_for(job.cores)), self._held_s(job)
             capped_w = power_w + saving_w if self.rule == "lower" else power_w

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from math import floor, inf
-from typing import Literal
 
+from fallow.model.errors import InputError
 from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.horizon import horizon_s, load_core_s
 from fallow.policies.power.observation import PowerDecision, PowerObservation
@@ -28,8 +28,13 @@ class Inertial(Opportunistic):
 
     idle_s: float = inf
     bound_s: float = 10_000.0
-    growth: Literal["n+1", "2n"] = "n+1"
+    growth: str = "n+1"
     future_switches: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.growth not in ("n+1", "2n"):
+            raise InputError(f"growth cannot be {self.growth!r}", 'write "n+1" or "2n"')
 
     def begin(self, nodes: NodeMasks, now_s: float) -> int:
         super().begin(nodes, now_s)

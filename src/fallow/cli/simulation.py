@@ -206,6 +206,7 @@ def examples(
         "  fallow simulate site.toml --out site && fallow report site   # a Slurm cluster, replayed\n"
         "  fallow simulate outages.toml                                 # failures and a reservation\n"
         "  fallow simulate harvest.toml                                 # tasks in the idle time\n"
+        "  fallow simulate file_server.toml                             # tasks that share a file server\n"
         "  fallow simulate power.toml                                   # idle nodes switched off\n"
         "  fallow simulate own_scheduler.toml                           # a scheduler from a file\n"
         "  fallow sweep thesis.toml --vary scheduler.policy=fcfs,easy,conservative --seeds 5"

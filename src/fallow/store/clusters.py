@@ -77,7 +77,9 @@ def under_site(name: str, fields: Mapping[str, Any], site: Site) -> ClusterSetti
     """The user's settings over the site's defaults, and under its ceilings."""
     if fields["kind"] == LOCAL:
         return ClusterSettings(name=name, **fields)
-    settings = ClusterSettings(name=name, **{**site.defaults, **fields})
+    # A reference means nothing for another sensor than the site's.
+    defaults = {key: it for key, it in site.defaults.items() if not ("sensor" in fields and key.startswith("sensor"))}
+    settings = ClusterSettings(name=name, **{**defaults, **fields})
     return replace(
         settings,
         max_jobs=min(settings.max_jobs, site.max_jobs or settings.max_jobs),

@@ -167,13 +167,13 @@ def _versions_read(
     reader: int, versions: list[int], files: list[FlowFile], parents: list[dict[int, None]]
 ) -> list[int]:
     """Those written by the reader's nearest ancestors, or else the only one, unless that is written after it."""
-    if len(versions) == 1 and files[versions[0]].producer in parents[reader]:
+    writer = files[versions[0]].producer
+    if len(versions) == 1 and (writer < reader or writer in parents[reader]):
         return versions
     by_producer = {files[file].producer: file for file in versions}
     for generation in _generations(reader, parents):
         if found := [by_producer[task] for task in generation if task in by_producer]:
             return found
-    writer = files[versions[0]].producer
     is_later = writer == reader or any(reader in generation for generation in _generations(writer, parents))
     return [] if is_later or len(versions) > 1 else versions
 

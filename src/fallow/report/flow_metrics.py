@@ -56,6 +56,10 @@ def _notes(run: FlowRun) -> list[str]:
             notes.append(f"{workflow.name} gives no run time for {counted(untimed, 'task')}; each counts as 1s.")
         if unsized := sum(file.size_bytes is None and bool(file.readers) for file in workflow.files):
             notes.append(f"{workflow.name} gives no size for {counted(unsized, 'file')}; each counts as empty.")
+    failed = {lease.node for lease in run.leases if lease.has_failed}
+    for time_s, node in run.world.failures:
+        if node not in failed:
+            notes.append(f"Node {node} did not fail at {format_duration(time_s)}, since it was not up then.")
     return notes
 
 

@@ -29,7 +29,7 @@ def draw_graph(workflow: Workflow) -> Figure:
     axes.add_collection(LineCollection(path, colors=colour_of(1), linewidths=2.2, zorder=2))
     sizes = [70 if box.is_critical else min(50, 900 / len(rows[box.depth])) for box in boxes]
     colours = [colour_of(box.is_critical) for box in boxes]
-    axes.scatter(*zip(*points, strict=True), s=sizes, c=colours, linewidths=0, zorder=3)
+    axes.scatter(across, [box.depth for box in boxes], s=sizes, c=colours, linewidths=0, zorder=3)
     named_rows = rows if len(rows) <= _MOST_NAMED_ROWS else []
     summaries = []
     for row in named_rows:
@@ -63,6 +63,6 @@ def _positions(boxes: list[Box], rows: list[list[int]]) -> list[float]:
                 box: sum(across[n] for n in neighbours[box] or [box]) / max(1, len(neighbours[box])) for box in row
             }
             row.sort(key=means.__getitem__)
-            for rank, box in enumerate(row):
-                across[box] = (rank + 0.5) / len(row)
+            for rank, number in enumerate(row):
+                across[number] = (rank + 0.5) / len(row)
     return across

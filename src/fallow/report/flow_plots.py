@@ -150,8 +150,8 @@ def _draw_bars(axes: Axes, bars: list[_Bar], colour: str, outline: float, period
     high = low + lasting[:, 3]
     corners = np.stack([left, low, right, low, right, high, left, high], axis=1).reshape(-1, 4, 2)
     polygons = PolyCollection(
-        corners, facecolors=colour, edgecolors="white", linewidths=outline, antialiased=outline > 0
-    )  # type: ignore[arg-type]
+        list(corners), facecolors=colour, edgecolors="white", linewidths=outline, antialiased=outline > 0
+    )
     polygons.set_rasterized(len(lasting) > _MOST_OUTLINED)
     axes.add_collection(polygons)
     return True

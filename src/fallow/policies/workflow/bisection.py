@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Ints, Floats = NDArray[np.intp], NDArray[np.float64]
+Ints = NDArray[np.intp]
+Floats = NDArray[np.float64]
 
 _AVERAGINGS = 300
 _MOST_LINKS_AVERAGED = 20_000_000

@@ -119,7 +119,7 @@ class FlowState:
     def is_needed(self, file: int) -> bool:
         if not self.flow_of[self.producers[file]].tasks_left:
             return False
-        return any(self.status[reader] == TO_DO or self.places[reader] for reader in self.readers[file])
+        return any(self.status[reader] == TO_DO or self.places[reader] for reader in reversed(self.readers[file]))
 
     def local_bytes(self, task: int) -> dict[int, int]:
         """For each node that holds some of the task's inputs, how much."""

@@ -66,6 +66,14 @@ def test_show_draws_the_graph_and_marks_the_critical_path(flow, tmp_path):
     assert "=&lt;b&gt;$quick$" in (tmp_path / "graph.svg").read_text()
 
 
+def test_show_names_a_missing_input(flow, tmp_path):
+    (tmp_path / "flow.toml").write_text(DIAMOND + 'inputs = ["style.css"]')
+    status, _, err = flow("show flow.toml")
+
+    assert status == 0
+    assert "the input 'style.css' of task 'plot' is missing" in err
+
+
 def test_simulate_prints_the_documented_keys(flow):
     result = json.loads(flow("simulate flow.toml --nodes 3 --cores 2 --scheduler heft --bandwidth 125MB/s --json")[1])
 

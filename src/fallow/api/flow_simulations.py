@@ -1,5 +1,6 @@
 """Describe, draw and simulate workflows."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from fallow.api.reports import check_plot_format
 from fallow.formats.fan_out import expand
 from fallow.formats.flow import Flow
-from fallow.formats.workflows import read_workflow
+from fallow.formats.workflows import read_graph_or_steps, read_workflow
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowWorld
@@ -24,6 +25,7 @@ __all__ = [
     "FlowPolicyOptions",
     "FlowStream",
     "FlowWorld",
+    "checked_workflow",
     "describe_workflow",
     "draw_workflow",
     "simulate_flow",
@@ -40,6 +42,19 @@ def workflow_of(source: WorkflowSource) -> Workflow:
     if isinstance(source, Workflow):
         return source
     return expand(source).graph if isinstance(source, Flow) else read_workflow(source)
+
+
+def checked_workflow(path: str) -> Workflow:
+    """Also warns of inputs that are missing here, which stop a run but not a drawing."""
+    found = read_graph_or_steps(path)
+    if isinstance(found, Workflow):
+        return found
+    expanded = expand(found)
+    try:
+        expanded.refuse_missing_inputs()
+    except InputError as error:
+        logging.getLogger("fallow").warning("%s", error)
+    return expanded.graph
 
 
 def describe_workflow(workflow: Workflow) -> dict[str, Any]:

@@ -19,10 +19,10 @@ def show_flow(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a workflow, and draw its graph with the critical path."""
-    from fallow.api.flow_simulations import describe_workflow, draw_workflow, workflow_of
+    from fallow.api.flow_simulations import checked_workflow, describe_workflow, draw_workflow
     from fallow.report.flow_outline import drawn_in_text
 
-    workflow = workflow_of(file)
+    workflow = checked_workflow(file)
     facts = describe_workflow(workflow)
     if out:
         draw_workflow(workflow, out)

@@ -16,20 +16,21 @@ MAX_WORKFLOW_CHARS = 1_000_000_000
 
 
 def read_workflow(path: Source) -> Workflow:
-    found = _read(path)
+    found = read_graph_or_steps(path)
     return found if isinstance(found, Workflow) else expand(found).graph
 
 
 def read_flow(path: Source) -> Flow:
     """A workflow that can be run."""
-    found = _read(path)
+    found = read_graph_or_steps(path)
     if isinstance(found, Workflow):
         remedy = "give it to `fallow flow simulate`, or write the workflow in TOML"
         raise InputError("WfFormat and DAX do not say how to run their tasks here", remedy, path=found.path, line=1)
     return found
 
 
-def _read(path: Source) -> Workflow | Flow:
+def read_graph_or_steps(path: Source) -> Workflow | Flow:
+    """A recorded workflow is a graph at once, and the steps of a TOML file have yet to fan out."""
     name = display_name(path)
     with open_text(path) as stream:
         text = stream.read(1 << 16)

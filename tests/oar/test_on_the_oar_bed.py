@@ -56,10 +56,10 @@ def test_no_campaign_lands_on_a_login_node_by_accident(on_oar):
     on_oar.cluster = None
     del on_oar.env["FALLOW_LOGIN_NODE"]
     on_oar.shim("scontrol", "exit 1")
-    # On a machine this busy, the real one may take longer than a local run should wait.
-    on_oar.shim("oarstat", '[ -e answer ] || { $REAL "$@"; echo $? >answer; }; exit $(cat answer)')
-    until(lambda: on_oar.fallow("run", ": {}", "--range", "1-1", "--dry-run", status=None).returncode == 2)
+    # On a machine this busy, the real one may take longer than a local run should wait. So it is asked afterwards.
+    on_oar.shim("oarstat", 'echo "$@" >asked')
     assert "OAR answers here" in on_oar.fallow("run", "echo {}", "--range", "1-2", status=2).said
+    oar.oar("oarstat", *on_oar.lines("asked")[0].split())
     on_oar.fallow("run", "echo {}", "--range", "1-2", env={"OAR_JOB_ID": "1"})
 
 
@@ -124,7 +124,7 @@ def test_a_bundle_that_is_taken_away_gives_its_tasks_back(on_oar, blow):
 
 def test_a_runner_leaves_before_the_walltime_and_that_is_no_preemption(on_oar):
     # As an admission rule might.
-    edit_oarsub(on_oar, '[ -e starts ] || it=$(echo "$it" | sed s/walltime=.*/walltime=0:0:56/)')
+    edit_oarsub(on_oar, '[ -e starts ] || it=$(echo "$it" | sed s/walltime=.*/walltime=0:0:53/)')
     on_oar.fallow("submit", GATED, "--range", "1-1", "--name", "c")
     until(lambda: len(on_oar.lines("starts")) == 2, 90)
     on_oar.let_go()
@@ -143,14 +143,14 @@ def test_a_job_whose_submission_seemed_to_fail_is_adopted_amid_a_wrappers_noise(
 
 def test_an_empty_listing_is_not_an_empty_cluster(on_oar):
     on_oar.shim("oarstat", '[ "$*" = -J ] && [ -e blind ] && { echo >>blind; exit 0; }; exec $REAL "$@"')
-    on_oar.fallow("submit", GATED, "--range", "1-4", "--name", "c")
+    on_oar.fallow("submit", GATED, "--range", "1-6", "--name", "c", "--slots", "4")
     until(lambda: len(on_oar.lines("starts")) == 4)
     (on_oar.folder / "blind").touch()
     until(lambda: "out of its listing" in on_oar.json("status", "c")["why"])
     (on_oar.folder / "blind").unlink()
     on_oar.let_go()
     on_oar.fallow("wait", "c")
-    assert_each_ran_once(on_oar, 4)
+    assert_each_ran_once(on_oar, 6)
 
 
 def test_a_campaigns_own_options_reach_oarsub(on_oar):

@@ -27,6 +27,10 @@ def events(job_id):
     return {event["type"] for event in details(job_id)["events"]}
 
 
+def drivers_log(user):
+    return (user.home / "driver" / "log").read_text()
+
+
 def edit_oarsub(user, edit):
     """`edit` is shell that may change or skip each argument, `$it`."""
     user.shim("oarsub", f'for it; do shift; {edit}; set -- "$@" "$it"; done; exec $REAL "$@"')
@@ -146,7 +150,7 @@ def test_an_empty_listing_is_not_an_empty_cluster(on_oar):
     on_oar.fallow("submit", GATED, "--range", "1-6", "--name", "c", "--slots", "4")
     until(lambda: len(on_oar.lines("starts")) == 4)
     (on_oar.folder / "blind").touch()
-    until(lambda: "out of its listing" in on_oar.json("status", "c")["why"])
+    until(lambda: "out of its listing" in drivers_log(on_oar))
     (on_oar.folder / "blind").unlink()
     on_oar.let_go()
     on_oar.fallow("wait", "c")
@@ -225,7 +229,7 @@ def test_outages_of_the_server_and_of_the_database_lose_nothing(on_all_of_oar):
     until(lambda: len(user.lines("starts")) == 4, 120)
     operator("stop db")
     try:
-        until(lambda: "OAR does not answer" in user.json("status", "c")["why"])
+        until(lambda: "OAR does not answer" in drivers_log(user))
         user.fallow("run", "echo {}", "--range", "1-2", "--name", "meanwhile", "--cluster", "local")
         assert user.counts()["running"] == 4
     finally:

@@ -123,7 +123,7 @@ class Runner:
             self.leave("cut")
             return
         while order := self.worklist.next_order(now_s, left_s):
-            self.worklist.start(order)
+            self.worklist.start(order, now_s)
             self.post({"k": "start", "serial": order.serial, "task": order.task})
             run_s, outcome = world.started(order, self)
             self.running[order.serial] = order, now_s + run_s, outcome

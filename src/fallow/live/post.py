@@ -277,9 +277,10 @@ class Post:
             return
         new = list(itertools.takewhile(lambda item: item[0] > sent.serial, reversed(bundle.grants.items())))
         sent.serial = state.last_serial
-        now_s = self._ledger.driver.clock_s
-        if delays_s := [(serial, round(it.not_before_s - now_s, 4)) for serial, it in new if it.not_before_s > now_s]:
-            yield {"k": "turns", "delays_s": delays_s}
+        now_s, paces = self._ledger.driver.clock_s, self._cluster.state.pace
+        spaced = [(serial, it) for serial, it in new if it.not_before_s and it.campaign in paces]
+        if turns := [(serial, it.not_before_s - now_s, paces[it.campaign].least_gap_s) for serial, it in spaced]:
+            yield {"k": "turns", "turns": turns}
         unstarted = (item for item in reversed(new) if item[1].started_s is None)
         for campaign_id, grants in itertools.groupby(unstarted, key=lambda item: item[1].campaign):
             yield from self._orders(bundle, sent, campaign_id, list(grants))

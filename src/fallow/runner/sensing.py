@@ -13,7 +13,7 @@ import tempfile
 import time
 from typing import Callable, List
 
-_PROBE_BYTES = 16384
+_PROBE_BYTES = 4096
 
 
 def _queued_for_cpu_s() -> float:

@@ -230,7 +230,7 @@ class Worker:
 
     def _start(self, order: Order, set_up: SetUp) -> None:
         self._busy_s = self._now_s = time.monotonic()
-        self._worklist.start(order)
+        self._worklist.start(order, self._now_s)
         attempt = Attempt(
             self._node_files.placed(order) if "task" in order.campaign else order, self._mailbox, self._now_s
         )

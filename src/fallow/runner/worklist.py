@@ -1,7 +1,7 @@
 """The orders that a runner holds, and the rule for what may start now. No I/O and no clock."""
 
 from collections import deque
-from typing import Deque, Dict, List, NamedTuple, Optional, Set
+from typing import Deque, Dict, List, NamedTuple, Optional, Set, Tuple
 
 from .gate import Gate
 from .records import Record
@@ -12,6 +12,8 @@ EVERY = "*"
 EPILOGUE = 0
 # Stay clear of the scheduler's own kill at the time limit.
 END_MARGIN_S = 3.0
+# Starts that have come late catch up, but stay this share of their gap apart.
+_GAP_KEPT = 0.8
 
 
 class Order(NamedTuple):
@@ -41,7 +43,8 @@ class Worklist:
         self._steer: Record = {"limits": {}, "recall": {}, "stop": {}}
         self._gate: Gate[Order] = Gate()
         self._last_serial = 0
-        self._turns_s: Dict[int, float] = {}  # by serial number, for orders that may not start at once
+        self._turns_s: Dict[int, Tuple[float, float]] = {}  # by serial number, under a pace: its time, and the gap
+        self._last_start_s: Dict[str, float] = {}
         self._released: List[int] = []
         self._running_count: Dict[str, int] = {}
         self._cores_used = self._memory_used_bytes = self._gpus_used = 0
@@ -54,9 +57,9 @@ class Worklist:
                 self._steer = record
                 self.is_draining = self.is_draining or record["drain"]
             elif record["k"] == "turns":
-                self._turns_s.update(
-                    (it, now_s + delay_s) for it, delay_s in record["delays_s"] if it > self._last_serial
-                )
+                for serial, delay_s, gap_s in record["turns"]:
+                    if serial > self._last_serial:
+                        self._turns_s[serial] = now_s + delay_s, gap_s
             elif record["k"] == "run":
                 campaign = self._campaigns[record["campaign"]]
                 if "own" in record:
@@ -119,7 +122,7 @@ class Worklist:
         for name, queue in self._queues.items():
             while queue and left_s is not None and queue[0].need_s > left_s - END_MARGIN_S:
                 self._release(queue.popleft().serial)
-            if not queue or name in self.not_ready or self._turns_s.get(queue[0].serial, now_s) > now_s:
+            if not queue or name in self.not_ready or (self._turns_s and self._wait_s(queue[0], now_s) > 0):
                 continue
             if name in limits and self._running_count.get(name, 0) >= limits[name]:
                 continue
@@ -132,7 +135,7 @@ class Worklist:
         """The time until a campaign that waits only for its pace may start again."""
         if not self._turns_s:
             return None
-        gaps_s = [self._turns_s.get(queue[0].serial, now_s) - now_s for queue in self._queues.values() if queue]
+        gaps_s = [self._wait_s(queue[0], now_s) for queue in self._queues.values() if queue]
         return min((gap_s for gap_s in gaps_s if gap_s > 0), default=None)
 
     @property
@@ -145,9 +148,10 @@ class Worklist:
         """What the running tasks may read and write together."""
         return self._steer.get("bytes_per_s")
 
-    def start(self, order: Order) -> None:
+    def start(self, order: Order, now_s: float) -> None:
         name = order.campaign["id"]
         self._queues[name].popleft()
+        self._last_start_s[name] = now_s
         self._turns_s.pop(order.serial, None)
         self.running[order.serial] = order
         self._count(order, 1)
@@ -175,3 +179,7 @@ class Worklist:
             and self._gpus_used + order.campaign["gpus"] <= self._gpus
             and (not self._memory_bytes or self._memory_used_bytes + order.memory_bytes <= self._memory_bytes)
         )
+
+    def _wait_s(self, order: Order, now_s: float) -> float:
+        turn_s, gap_s = self._turns_s.get(order.serial, (now_s, 0.0))
+        return max(turn_s, self._last_start_s.get(order.campaign["id"], -float("inf")) + _GAP_KEPT * gap_s) - now_s

@@ -83,7 +83,7 @@ def make() -> None:
 
 
 def snakemake() -> None:
-    """the same against Snakemake, which runs once for each shape"""
+    """10 layers of 100 against Snakemake, which runs once, between two runs of fallow"""
     with tempfile.TemporaryDirectory() as temporary:
         venv = Path(os.environ.get("SNAKEMAKE_VENV", temporary)).resolve()
         program = venv / "bin" / "snakemake"
@@ -91,14 +91,10 @@ def snakemake() -> None:
             output_of(sys.executable, "-m", "venv", venv)
             output_of(venv / "bin" / "pip", "install", "snakemake")
         version = output_of(program, "--version").strip()
-        for layers, width in SHAPES:
-            graph = layered(layers, width)
-            ours_s, theirs_s = statistics.median(fallow_s(graph) for _ in range(3)), snakemake_s(graph, program)
-            print(
-                f"  {layers} layers of {width}: fallow {ours_s:.2f} s, Snakemake {version} {theirs_s:.1f} s: "
-                f"{theirs_s / ours_s:.1f} times faster",
-                flush=True,
-            )
+        graph = layered(*SHAPES[0])
+        before_s, theirs_s, after_s = fallow_s(graph), snakemake_s(graph, program), fallow_s(graph)
+    ours_s = (before_s + after_s) / 2
+    print(f"  fallow {ours_s:.2f} s, Snakemake {version} {theirs_s:.1f} s: {theirs_s / ours_s:.1f} times faster")
 
 
 if __name__ == "__main__":

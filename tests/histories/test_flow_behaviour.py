@@ -73,3 +73,22 @@ def test_a_lost_journal_costs_only_the_files_that_were_on_nodes(home, monkeypatc
     bench.run_to_the_end()
     assert bench.status("flow").state == "done"
     assert [task.attempts for task in fallow.tasks("flow")][:4] == [2] * 4
+
+
+def test_files_that_a_leaving_runner_saved_count_though_its_receipt_is_late(home, monkeypatch):
+    bench, recipes = Bench(home, succeeds_in(20)), chains(1, 2, output_size="1GB")
+    disks = Disks(bench.world, recipes, monkeypatch)
+    submit_flow(bench, "flow", recipes)
+    while not bench.world.log:
+        bench.step()
+    bench.driver = None
+    while not disks.happened["kept"]:
+        bench.world.advance(1)
+    bench.world.lateness_s = lambda: 60
+    while bench.world.live_jobs():
+        bench.world.advance(1)
+    bench.ask("pause", "flow")
+    bench.run_for(30)
+    bench.ask("resume", "flow")
+    bench.run_to_the_end()
+    assert disks.happened["saved on leaving"] and [task for _, _, task, _ in bench.world.log] == [1, 2]

@@ -233,6 +233,10 @@ class Cluster:
             and (
                 bundle.state.has_left
                 or now_s - gone_s >= self.manner.settle_s
-                or (not bundle.grants and (bundle.state.has_greeted or bundle.state.fate is not Fate.EXITED))
+                or (
+                    not bundle.grants
+                    and not bundle.state.keeps_files
+                    and (bundle.state.has_greeted or bundle.state.fate is not Fate.EXITED)
+                )
             )
         ]

@@ -200,6 +200,7 @@ class FlowCampaign(Campaign):
                 self.ready.take_setback(setback)
             sizes = needs.cores, needs.gpus, needs.memory_bytes
             kept = self._outputs_to_keep(self._tasks.graph, all_needs, index, cluster, bundle)
+            bundle.state.keeps_files = bundle.state.keeps_files or kept is not None
             return Grant(self.id, index + 1, *sizes, 0.0, round(need_s, 3), round(mean_s, 5), kept=kept, after=after)
         return None
 

@@ -179,6 +179,7 @@ class BundleState(Struct, tag="bundle", kw_only=True):
     room_cores: int | None = None  # what a workstation's owner leaves
     room_why: str = ""
     is_stalled: bool = False  # its tasks outlast their forecasts, so it gets none to hold in hand
+    keeps_files: bool = False  # of a workflow, so its last receipts matter even if it holds no grant
     missed_polls: int = 0
     gone_s: float | None = None
     fate: Fate | None = None

@@ -187,6 +187,10 @@ def test_trouble_is_told_while_the_program_runs(newcomer, script, words):
     assert process.poll() is None
 
 
+def test_a_program_that_ends_without_a_word_gets_the_warning_too(newcomer):
+    assert "sensor stayed silent" in newcomer.fallow("deadline", "--in", "1h", "--quiet", *DONE, "true").said
+
+
 @pytest.mark.parametrize(
     ("flags", "script"),
     [
@@ -237,7 +241,9 @@ def test_a_terminal_shows_the_predicted_end_and_gets_its_last_row_back(newcomer)
 
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    command = ["setsid", "--ctty", "--wait", *FALLOW, "deadline", "--in", "1m", *DONE, sys.executable, "-c", PROGRAM]
+    # A test run in the background inherits an ignored SIGINT.
+    on_terminal = ["env", "--default-signal=INT", "setsid", "--ctty", "--wait"]
+    command = [*on_terminal, *FALLOW, "deadline", "--in", "1m", *DONE, sys.executable, "-c", PROGRAM]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     process = subprocess.Popen(command, cwd=newcomer.folder, env=newcomer.env | {"TERM": "xterm"}, **streams)
     screen = b""

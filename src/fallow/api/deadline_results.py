@@ -14,7 +14,7 @@ log = logging.getLogger("fallow.deadline")
 _MOST_SAMPLES = 4000
 # A program that keeps going silent, or hovers at the edge, is reported this often.
 _MOST_REPEATS = 3
-_OVERRUN_RATIO = 1.05
+_OVERRUN_RATIO, _SHORTFALL_RATIO = 1.05, 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,15 @@ class Narrator:
             self._tell_of_change(sample)
         if sample.total and (sample.progress or 0.0) > _OVERRUN_RATIO * sample.total:
             self._warn_of("overrun", f"progress has passed the total of {sample.total:g}; the program runs flat out", 1)
+
+    def note_success(self, progress: float | None, total: float | None) -> None:
+        """A program may end before its silence has lasted long enough to be told."""
+        if "silent" in self._times_said or self.has_run_backwards:
+            return
+        if not progress:
+            self.warn(f"warning: the {self._sensor} sensor stayed silent, so the program ran at full speed")
+        elif total and progress < _SHORTFALL_RATIO * total:
+            self.warn(f"warning: the {self._sensor} sensor fell silent at {progress:g} of {total:g}; check the total")
 
     def _tell_of_change(self, sample: DeadlineSample) -> None:
         if sample.mode == Mode.LATE and sample.expected_end_s is not None and not self._is_thought_late:

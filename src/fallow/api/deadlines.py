@@ -177,6 +177,8 @@ class PacedRun:
 
     def _result(self, ending: dict[str, Any], actuator: str, narrator: Narrator) -> DeadlineResult:
         status, tail_s = ending.pop("status"), ending.pop("tail_s")
+        if not status:
+            narrator.note_success(ending["progress"], ending["total"])
         if self._is_remembered and not status and ending["progress"] and not narrator.has_run_backwards:
             self._remember(ending["progress"], tail_s)
         return DeadlineResult(

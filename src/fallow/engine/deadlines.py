@@ -34,6 +34,7 @@ def keep_deadline(campaign: Campaign, clusters: Mapping[str, Cluster], now_s: fl
         need_s=need_s,
         ages_s=idle_ages_s + (_ages_s(campaign, normal, now_s) if normal else []),
         running_on_idle=len(idle_ages_s),
+        spare_slots=sum(node.idle_cores // terms.cores for cluster in idle for node in cluster.nodes),
         wasted_s=state.wasted_core_s / terms.cores,
         start_s=_CYCLES_TO_START * cycle_s,
         normal_wait_s=_longest_wait_s(normal, now_s) if normal else None,

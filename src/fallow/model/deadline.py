@@ -25,8 +25,8 @@ class DeadlineObservation(NamedTuple):
     progress: float | None  # None: the sensor has nothing to say
     total: float | None  # the milestone
     cpu_s: float  # used by the whole process tree so far
-    # The cores that it used since the last step while nothing held it back. None: the actuator cannot tell.
-    free_cores: float | None = None
+    # The time since the last step in which nothing held it back, and in which it used all its CPU. 0: none, or unknown.
+    free_s: float = 0.0
     most_cores: float | None = None  # what other deadline programs leave, when there is not enough for all
 
 

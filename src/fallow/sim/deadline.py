@@ -70,9 +70,9 @@ def pace(
     """
     ends_cpu_s = program.step_ends_cpu_s(seed)
     now_s = cpu_s = 0.0
-    done, free_cores, steps = 0, None, []
+    done, free_s, steps = 0, 0.0, []
     while True:
-        seen = DeadlineObservation(now_s, program.reading(done), float(program.steps), cpu_s, free_cores)
+        seen = DeadlineObservation(now_s, program.reading(done), float(program.steps), cpu_s, free_s)
         decision = pacing.step(seen)
         steps.append((seen, decision))
         most_cores = program.free_cores(now_s)
@@ -86,4 +86,4 @@ def pace(
             if (program.reading(done) or 0.0) >= alarm_at:
                 period_s = min(period_s, reached_s + _ALARM_DELAY_S)
         now_s, cpu_s = now_s + period_s, cpu_s + cores * period_s
-        free_cores = cores if cores == most_cores else None
+        free_s = period_s if cores == most_cores else 0.0

@@ -66,8 +66,7 @@ def inherited_signal_mask() -> list[int]:
 class PacerLink:
     """Leaving the `with` block, like dying, lets the program run on at full speed.
 
-    The pacer has a process group of its own, so it outlives the caller's. It stays in the caller's session, which keeps
-    the program's group from being orphaned: for that, the kernel would hang up on a stopped program.
+    The pacer has a process group of its own, so it outlives the caller's.
     """
 
     def __init__(self, order: Order, setting: Setting | None) -> None:

@@ -193,8 +193,8 @@ class Pacer:
             advance_s = 0.1 * self._order.aim_s
             cost_s = (time.thread_time() - spent_s) / _SENSOR_CPU_SHARE
             self._sensor_due_s = min(max(self._sensor_due_s, now_s - advance_s) + cost_s, now_s + advance_s / 4)
-        free_cores = self._throttle.free_cores(cpu_s)
-        return DeadlineObservation(now_s, self._reading, self._total(), cpu_s, free_cores, most_cores)
+        free_s = self._throttle.free_s(cpu_s)
+        return DeadlineObservation(now_s, self._reading, self._total(), cpu_s, free_s, most_cores)
 
     def _total(self) -> float | None:
         return self._order.total or self._sensor.total or self._order.estimated_total

@@ -39,8 +39,8 @@ class Throttle:
         self._ran_s = self._cpu_s = self._credit_core_s = 0.0
         self._appetite_core_s = self._appetite_s = 0.0
 
-    def free_cores(self, cpu_s: float) -> float | None:
-        """Close the books on the last step: what the tree used while nothing held it back, if that can be told."""
+    def free_s(self, cpu_s: float) -> float:
+        """Close the books on the last step: for how long nothing held the tree back, or 0 if that is unknown."""
         now_s = time.monotonic()
         used_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
         with self._lock:
@@ -51,12 +51,12 @@ class Throttle:
         if self._cgroup is not None and self._is_quota_in_charge:
             before, self._times_throttled = self._times_throttled, self._cgroup.times_throttled()
             if self._times_throttled != before:
-                return None
+                return 0.0
         if ran_s <= 0:
-            return None
+            return 0.0
         self._appetite_core_s = _APPETITE_MEMORY * self._appetite_core_s + used_s
         self._appetite_s = _APPETITE_MEMORY * self._appetite_s + ran_s
-        return used_s / ran_s
+        return ran_s
 
     def set(self, cap_cores: float | None, period_s: float, *, is_favoured: bool = True) -> float:
         """Apply a cap for one step, and return after how long to call `stop`: infinity for never."""

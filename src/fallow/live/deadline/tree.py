@@ -45,7 +45,8 @@ class Tree:
 
     def cpu_s(self) -> float:
         """With that of the processes that have ended. It never falls."""
-        living_s = sum(_own_cpu_s(pid) + _reaped_cpu_s(pid) for pid in self.refresh())
+        # A tree that is stopped has no new members.
+        living_s = sum(_own_cpu_s(pid) + _reaped_cpu_s(pid) for pid in (self.pids if self._stopped else self.refresh()))
         cpu_s = living_s + self._adopted_cpu_s() + self._correction_s
         if cpu_s < self._cpu_s - _ROUNDING_S:
             # A process that nobody waited for took its time with it.
@@ -60,13 +61,14 @@ class Tree:
 
     def stop(self, announce: Callable[[set[int]], None]) -> None:
         """Stop every process, and those that they fork meanwhile. `announce` hears of each before it is stopped."""
+        # Those known from the start of this step go first, without the delay of a look at /proc.
+        running = self.pids or self.refresh()
         for _ in range(_MOST_STOPPING_ROUNDS):
-            running = [pid for pid in self.refresh() if pid not in self._stopped]
-            if not running:
-                return
             self._stopped.update(running)
             announce(self._stopped)
             processes.send(running, signal.SIGSTOP)
+            if not (running := [pid for pid in self.refresh() if pid not in self._stopped]):
+                return
 
     def resume(self) -> None:
         # Children first, so that a parent that watches for stops sees none.

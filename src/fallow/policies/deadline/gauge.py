@@ -12,7 +12,8 @@ _STRETCH_QUANTA, _STRETCH_LOOKS = 10, 4
 _COST_MEMORY = 0.75
 # A cost is that of a new phase when its logarithm is off by this much, beyond rounding and the usual scatter.
 _PHASE_LOG_RATIO, _PHASE_SCATTERS = 0.25, 3.0
-_FREE_CORES_MEMORY = 0.8
+# The weight that earlier looks keep at each new one. A look in which the program was mostly held back counts for less.
+_FREE_CORES_MEMORY, _LEAST_WEIGHT = 0.8, 0.25
 # A program sleeps on while it is stopped, and so looks busier than it is in the moments when it is not.
 _MOST_RISE_WHILE_CAPPED = 1.5
 _STRIDES_KEPT = 3
@@ -128,8 +129,8 @@ class Gauge:
         """Take in a reading made after a time under `cap_cores`, and return the stretch that it ends, if any."""
         before = self.now
         elapsed_s, used_s = seen.now_s - before.time_s, max(0.0, seen.cpu_s - before.cpu_s)
-        free_cores = used_s / elapsed_s if cap_cores is None and elapsed_s > 0 else seen.free_cores
-        is_bound = cap_cores is not None and (free_cores is None or free_cores > cap_cores)
+        free_s = elapsed_s if cap_cores is None else seen.free_s
+        is_bound = cap_cores is not None and free_s < 0.9 * elapsed_s
         self.now = _Mark(
             seen.now_s,
             max(before.progress, float(seen.progress or 0.0)),
@@ -137,22 +138,20 @@ class Gauge:
             before.offered_core_s + ((cap_cores or 0.0) * elapsed_s if is_bound else used_s),
             before.looks + (used_s > 0),
         )
-        if cap_cores is not None and (free_cores or 0.0) > _MOST_RISE_WHILE_CAPPED * self.free_cores:
-            free_cores = None
-        self._follow_free_cores(free_cores, used_s, elapsed_s)
+        self._follow_free_cores(used_s, free_s, elapsed_s)
         if self.now.progress > before.progress:
             return self._take_move(before)
         if used_s > 0 or cap_cores is None:
             self.burst_ends_cpu_s = -1.0
         return None
 
-    def _follow_free_cores(self, free_cores: float | None, used_s: float, elapsed_s: float) -> None:
-        if free_cores is None and used_s > self.free_cores * elapsed_s > 0:
-            # Even under its cap it used more than it was thought able to.
-            free_cores = used_s / elapsed_s
-        if free_cores is not None:
-            self.free_core_s = _FREE_CORES_MEMORY * self.free_core_s + free_cores * elapsed_s
-            self.free_s = _FREE_CORES_MEMORY * self.free_s + elapsed_s
+    def _follow_free_cores(self, used_s: float, free_s: float, elapsed_s: float) -> None:
+        if free_s < 0.9 * elapsed_s and used_s > _MOST_RISE_WHILE_CAPPED * self.free_cores * free_s:
+            # That counts only if it used more than it was thought able to, even spread over the whole time.
+            free_s = elapsed_s if used_s > self.free_cores * elapsed_s else 0.0
+        if free_s > 0 and elapsed_s > 0:
+            kept = _FREE_CORES_MEMORY ** max(free_s / elapsed_s, _LEAST_WEIGHT)
+            self.free_core_s, self.free_s = kept * self.free_core_s + used_s, kept * self.free_s + free_s
 
     def _take_move(self, look_before: _Mark) -> Stretch | None:
         now, replaced = self.now, self.moves

@@ -19,7 +19,7 @@ _SPRINT_LOAD = 0.8
 # So does a rest that is too short for an actuator to spread out, in this last share of the time.
 _SHORTEST_METERED_S, _LAST_MOMENTS_SHARE = 0.05, 0.03
 # Shares of the time allowed: a silence that is worth a warning, a lateness that is, and how long that must last.
-_SILENT_SHARE, _LATE_SHARE, _CONFIRMING_SHARE = 0.1, 0.01, 0.03
+_SILENT_SHARE, _LATE_SHARE, _CONFIRMING_SHARE = 0.05, 0.01, 0.03
 _RECOVERED_LOAD = 0.9
 
 
@@ -42,6 +42,7 @@ class Pacing:
     last: DeadlineDecision = field(default_factory=lambda: DeadlineDecision(Mode.STARTING, None, 0.0))
     started_s: float | None = None
     planned: float = 0.0  # the progress that the reference has asked for so far
+    capped_s: float = 0.0  # when it last had a cap
     late_since_s: float | None = None
     unused_stretch: Stretch | None = None
     law_cap_cores: float | None = None
@@ -66,6 +67,8 @@ class Pacing:
             decision = DeadlineDecision(mode, None, self._period_s(seen.now_s), wake_at, wanted_cores=gauge.free_cores)
         if decision.cap_cores is None:
             self.planned = gauge.now.progress
+        else:
+            self.capped_s = seen.now_s
         if seen.most_cores is not None and seen.most_cores < decision.wanted_cores:
             decision = decision._replace(cap_cores=seen.most_cores)
         self.last = decision
@@ -100,10 +103,11 @@ class Pacing:
 
     def _is_silent(self, seen: DeadlineObservation) -> bool:
         gauge = self.gauge
-        if seen.now_s - gauge.moves.last.time_s < max(1.0, _SILENT_SHARE * self.aim_s, 3 * gauge.moves.gap_s):
+        patience_s = max(1.0, _SILENT_SHARE * self.aim_s, 3 * gauge.moves.gap_s)
+        if seen.now_s - gauge.moves.last.time_s < patience_s:
             return False
         # A silence is not the sensor's fault while the cap keeps the program from its next step.
-        return not gauge.moves.stretches or self.last.cap_cores is None or gauge.overdue > 3
+        return not gauge.moves.stretches or seen.now_s - self.capped_s > patience_s / 2 or gauge.overdue > 3
 
     def _pace(self, seen: DeadlineObservation, elapsed_s: float) -> DeadlineDecision:
         gauge, now_s = self.gauge, seen.now_s

@@ -32,8 +32,8 @@ def busy() -> None:
         runs = [outcome(cluster | {"seed": seed, "campaign": [CAMPAIGN | {"fallback": may_move}]}) for seed in range(5)]
         ends, moved = zip(*runs, strict=True)
         print(
-            f"  fallback {may_move}: {sum(end <= 1 for end in ends)} on time, ends at {min(ends):.0%} to {max(ends):.0%},"
-            f" moves {statistics.mean(moved):.1%} on average"
+            f"  fallback {may_move}: {sum(end <= 1 for end in ends)} on time,"
+            f" ends at {min(ends):.0%} to {max(ends):.0%}, moves {statistics.mean(moved):.1%} on average"
         )
 
 

@@ -37,7 +37,7 @@ class Capacity(Struct):
     """The need N is the work left over the time left, less one task's length and some slack.
 
     On idle cores the campaign may hold 1.2 N slots, divided by the share of its slots that it has lately got and kept.
-    If what it can keep, S, is well below N, then N - S slots go to the normal partition and the idle cores are not capped.
+    If what it can keep, S, is well below N, N - S slots go to the normal partition and idle cores are not capped.
     """
 
     slots: int | None = None  # on all clusters together. None: all that can be had

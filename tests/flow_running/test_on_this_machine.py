@@ -60,6 +60,7 @@ def test_running_again_redoes_only_what_is_outdated(folder):
     assert [(task.id, task.name, task.state) for task in fallow.tasks("flow")] == [
         (number, name, "done") for number, name in enumerate("fbacd", start=1)
     ]
+    assert not list(folder.glob(".*"))
     assert b"".join(fallow.output("flow", "a")) == b"said by a\n"
     assert [status.name for status in fallow.statuses()] == ["flow"]
 
@@ -174,6 +175,14 @@ def test_short_tasks_keep_their_order_and_none_follows_a_failure(scheduler, fold
     assert sum(task.attempts for task in fallow.tasks("flow")) == 78
 
 
+def test_an_earlier_file_is_no_result_and_outlives_a_failure(folder):
+    for name in ("idle", "half"):
+        (folder / name).write_text("precious")
+    steps = [Step("idle", "true", outputs="idle"), Step("half", "echo half >half; false", outputs="half")]
+    assert fallow.run_flow(Flow(steps)).tasks.failed == 2
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {"idle": "precious", "half": "precious"}
+
+
 def test_a_name_belongs_to_one_workflow(folder):
     (folder / "other").mkdir()
     steps = [Step("a", "true")]
@@ -182,3 +191,24 @@ def test_a_name_belongs_to_one_workflow(folder):
         fallow.run_flow(Flow(steps, folder="other"), name="flow")
     with pytest.raises(fallow.InputError, match="is a workflow"):
         fallow.run(fallow.CampaignOptions(command="echo {}", range="1-2", name="flow"))
+
+
+@pytest.mark.old_python
+def test_a_workflow_runs_on_python_3_6(local):
+    if not (python := os.environ.get("FALLOW_TEST_OLD_PYTHON")):
+        pytest.skip("needs Python 3.6, named by FALLOW_TEST_OLD_PYTHON")
+    (local.folder / "flow.toml").write_text("""
+        [[task]]
+        name = "make"
+        values = ["é", "ü"]
+        run = "echo {} >{}.txt"
+        outputs = "{}.txt"
+        [[task]]
+        name = "join"
+        run = "cat {inputs} >{output}"
+        inputs = "?.txt"
+        outputs = "tout/ça"
+    """)
+    local.on_local(python=python).fallow("flow", "run", "flow.toml", env={"LC_ALL": "C"})
+    assert local.lines("tout/ça") == ["é", "ü"]
+    assert "Nothing is outdated" in local.fallow("flow", "run", "flow.toml").said

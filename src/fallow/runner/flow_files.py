@@ -6,7 +6,7 @@ import shutil
 from typing import Dict, Iterator, List, Tuple
 
 from .environment import to_bytes
-from .outputs import StagedFiles, remove_tree
+from .outputs import StagedFiles, remove_tree, staging_path
 from .records import Record
 from .scratch import Scratch
 from .stamps import stamp_of
@@ -14,31 +14,47 @@ from .worklist import Order
 
 
 class FlowOutputs(StagedFiles):
-    """Those that the command writes under their own names cannot be staged. They are removed unless it succeeds."""
+    """Those that the command writes under their own names cannot be staged, so the files before them step aside.
+
+    What was there can then neither pass for this attempt's work, nor be lost to an attempt that fails.
+    """
 
     def __init__(self, order: Order, tag: str) -> None:
         super().__init__(order.campaign["folder"], order.files, tag)
-        self._in_place = [self._paths[position] for position in order.campaign["task"]["in_place"]]
-        self._resumes = bool(order.campaign["checkpoint_signal"])
         for position in order.campaign["task"]["in_place"]:
             self.staged[position] = self._paths[position]
+        self._resumes = bool(order.campaign["checkpoint_signal"])
+        self._asides: Dict[bytes, bytes] = {}
 
     def make_folders(self) -> None:
         super().make_folders()
-        # What an earlier run left must not pass for this one's work.
-        self._remove_in_place()
+        for path, staged in zip(self._paths, self.staged):
+            # Never a folder, which may hold more than this task made.
+            if path == staged and not self._resumes and not os.path.isdir(path):
+                aside = staging_path(path, "fallow-before")
+                with contextlib.suppress(FileNotFoundError):
+                    if os.path.lexists(aside):
+                        # An attempt died here, and this is its half.
+                        os.unlink(path)
+                    else:
+                        os.rename(path, aside)
+                self._asides[path] = aside
+
+    def move_into_place(self) -> None:
+        super().move_into_place()
+        while self._asides:
+            remove_tree(self._asides.popitem()[1])
 
     def discard(self) -> None:
-        for staged in self.staged:
-            if staged not in self._in_place:
+        for path, staged in zip(self._paths, self.staged):
+            if path != staged:
                 remove_tree(staged)
-        self._remove_in_place()
-
-    def _remove_in_place(self) -> None:
-        # Never a folder, which may hold more than this task made.
-        for path in () if self._resumes else self._in_place:
+        while self._asides:
+            path, aside = self._asides.popitem()
             with contextlib.suppress(OSError):
                 os.unlink(path)
+            with contextlib.suppress(OSError):
+                os.rename(aside, path)
 
 
 class _KeptFile:

@@ -6,7 +6,6 @@ from importlib import resources
 from typing import Any
 
 from common import main
-from fallow.harvest import BundleRequest, HarvestDecision, HarvestObservation
 from fallow.model.units import parse_rate_bytes_per_s, parse_size_bytes
 from fallow.simulation import Outcome, simulate
 
@@ -15,17 +14,6 @@ PAPER = tomllib.loads(resources.files("fallow.sim").joinpath("example_files/file
 OTHERS = {"file_server.background": [["10m", 1.5], ["20m", 0.5], ["30m", 0]]}
 STRATEGIES = ("tap", "scan", "mpc", "simple", "biphasic")
 LAWS = ("load-pi", "load-pid", "load-rst", "load-adaptive", "load-model-free")
-
-
-class Fixed:
-    """So many tasks at once, back to back."""
-
-    def __init__(self, tasks: int) -> None:
-        self.tasks = tasks
-
-    def step(self, seen: HarvestObservation) -> HarvestDecision:
-        missing = self.tasks - len(seen.bundles) if seen.demands else 0
-        return HarvestDecision(submit=[BundleRequest(1, None, count=missing)])
 
 
 def limit_of(scenario: dict[str, Any]) -> float:
@@ -48,15 +36,12 @@ def paper() -> None:
     for name in (*STRATEGIES, *LAWS, "auto"):
         runs = (simulate(PAPER, {"harvest.controller": name} | others) for others in ({}, OTHERS))
         print(f"| `{name}` | {' | '.join(map(cells, runs))} |", flush=True)
-    runs = {tasks: simulate(PAPER, controller=Fixed(tasks)) for tasks in range(20, 34)}
-    best = max(tasks for tasks, it in runs.items() if it.result["file_server"]["share_above_reference"] <= 0.05)
-    print(f"| {best} tasks at once | {cells(runs[best])} | {cells(simulate(PAPER, OTHERS, controller=Fixed(best)))} |")
 
 
-def spread() -> None:
-    """the paper's experiment under auto, with durations within 20% and 20 seeds"""
-    settings = {"campaign.1.spread": 0.2, "campaign.2.spread": 0.2}
-    results = [simulate(PAPER, settings | {"seed": seed}).result for seed in range(1, 21)]
+def seeds() -> None:
+    """the paper's experiment under auto: with no spread, and then over 20 seeds"""
+    print(" ", cells(simulate(PAPER, {"campaign.1.spread": 0, "campaign.2.spread": 0})))
+    results = [simulate(PAPER, {"seed": seed}).result for seed in range(1, 21)]
     for section, key in (("harvest", "usage"), ("file_server", "share_above_reference"), ("file_server", "max_load")):
         values = sorted(result[section][key] for result in results)
         print(f"  {key}: {values[0]:.3f} to {values[-1]:.3f}")
@@ -124,4 +109,4 @@ def two_users() -> None:
 
 
 if __name__ == "__main__":
-    main([paper, spread, speeds, drawn, others, two_users])
+    main([paper, seeds, speeds, drawn, others, two_users])

@@ -63,9 +63,10 @@ class Slowdown:
 
 def draw_slowdown(slowdown: Slowdown) -> Figure:
     figure, rest = new_figure(3.4), slowdown.levels[0]
-    axes, loads = figure.subplots(), [level.load for level in slowdown.levels]
-    axes.plot(loads, [it.write_s / rest.write_s for it in slowdown.levels], "o-", color=colour_of(0), label="Writes")
-    axes.plot(loads, [it.read_s / rest.read_s for it in slowdown.levels], "x:", color=colour_of(1), label="Reads")
+    levels = sorted(slowdown.levels, key=lambda level: level.load)
+    axes, loads = figure.subplots(), [level.load for level in levels]
+    axes.plot(loads, [it.write_s / rest.write_s for it in levels], "o-", color=colour_of(0), label="Writes")
+    axes.plot(loads, [it.read_s / rest.read_s for it in levels], "x:", color=colour_of(1), label="Reads")
     axes.axhline(slowdown.most, color="black", linestyle="--", linewidth=1, label="Allowed")
     axes.axvline(slowdown.reference, color="#999999", linewidth=1, label=f"Reference {slowdown.reference:.3g}")
     axes.set(xlabel="Load" + (slowdown.unit and f" ({slowdown.unit.strip()})"), ylabel="Times as slow as at rest")

@@ -24,6 +24,7 @@ _LEAST_CORRECTION_S = 3 * LOAD_SAMPLE_S
 # Per minute, as standard deviations: others' threads as a share of the reference, and the gain.
 _OTHERS_DRIFT, _GAIN_DRIFT = 0.01, 0.005
 _SURPRISE, _LASTING_SURPRISE = 3.5, 1.5
+_MOST_NOISE = 1e4
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
 _WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
 _SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
@@ -152,13 +153,14 @@ class Planner:
                 # We have never been this busy, and it is more than one other fallow would add.
                 drifts[1] += (miss / own) ** 2
             else:
-                # Others came or left. Other fallows see the same lull, so that is taken up step by step.
-                drifts[0] += miss**2 if miss > 0 else min(miss**2, beliefs.noise * variance / 2)
+                # Others came or left. Other fallows see the same lull, so it is believed with more care.
+                drifts[0] += miss**2 if miss > 0 else miss**2 / 6
             beliefs.drift = 0.0
-        if own or beliefs.others:
-            beliefs.noise = clamp(beliefs.noise * (1 + 0.05 * (min(surprise**2, 6.0) - 1)), 0.5, 1e4)
+            beliefs.noise = min(1.1 * beliefs.noise, _MOST_NOISE)
+        elif own or beliefs.others:
+            beliefs.noise = clamp(beliefs.noise * (1 + 0.05 * (min(surprise**2, 6.0) - 1)), 0.5, _MOST_NOISE)
         beliefs.tried_threads += 0.5 * max(0.0, own - beliefs.tried_threads)
-        beliefs.crowding += max(self._is_shared(reference) - beliefs.crowding, -minutes / 5)
+        beliefs.crowding += max(self._is_shared(reference) - beliefs.crowding, -minutes / 3)
         if own * beliefs.gain > (reference - beliefs.others) / 2 > 0:
             excess = ((self._reading.load or 0.0) > reference) - _SHARE_ABOVE
             beliefs.caution = clamp(beliefs.caution * math.exp(_CAUTION_PER_MINUTE * minutes * excess), 0.8, 2.0)

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from support import oar
+from support import oar, waiting
 from support.oar import eventually, normal_job, operator
-from support.user import GATED, send, until
+from support.user import GATED, send
 
 pytestmark = pytest.mark.oar
 QUICK = "echo {} >>starts; sleep 0.2"
+
+
+def until(condition):
+    """On a busy machine, one pass of OAR's scheduler can take most of a minute."""
+    return waiting.until(condition, 180, period_s=0.3)
 
 
 def bundles(user, state):
@@ -130,7 +135,7 @@ def test_a_runner_leaves_before_the_walltime_and_that_is_no_preemption(on_oar):
     # As an admission rule might.
     edit_oarsub(on_oar, '[ -e starts ] || it=$(echo "$it" | sed s/walltime=.*/walltime=0:0:53/)')
     on_oar.fallow("submit", GATED, "--range", "1-1", "--name", "c")
-    until(lambda: len(on_oar.lines("starts")) == 2, 90)
+    until(lambda: len(on_oar.lines("starts")) == 2)
     on_oar.let_go()
     assert on_oar.json("wait", "c")["preemptions"] == 0
 
@@ -226,7 +231,7 @@ def test_outages_of_the_server_and_of_the_database_lose_nothing(on_all_of_oar):
         until(lambda: "server does not answer" in user.json("status", "c")["why"])
     finally:
         operator("start")
-    until(lambda: len(user.lines("starts")) == 4, 120)
+    until(lambda: len(user.lines("starts")) == 4)
     operator("stop db")
     try:
         until(lambda: "OAR does not answer" in drivers_log(user))

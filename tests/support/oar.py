@@ -23,7 +23,7 @@ def operator(request):
         ask_operator(Path(os.environ["FALLOW_TEST_OAR"]), request)
 
 
-def eventually(condition, timeout_s=90):
+def eventually(condition, timeout_s=180):
     """For conditions that ask OAR, at a fifth of a second of processor time each."""
     return until(condition, timeout_s, period_s=1.0)
 

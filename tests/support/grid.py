@@ -19,7 +19,7 @@ class PretendLink(SshExchange):
 
     def look_around(self):
         self.carry([Read("/dev/null")])
-        self.surroundings = Surroundings("me", "far", "/far", "ext4", "", self.world.site_text)
+        self.surroundings = Surroundings("me", "far", "/far", "ext4", "", self.world.site_text.encode("utf-16").hex())
         return self.surroundings
 
     def carry(self, operations, into=None):

@@ -61,7 +61,7 @@ class Surroundings:
     folder: str  # under which the bundles' folder is made
     file_system: str
     site_file: str
-    site_text: str
+    site_hex: str  # its bytes, in whatever encoding it was saved
 
 
 RemoteOperation = Operation | Send | Fetch | Call

@@ -15,7 +15,9 @@ def look_around(home: Home, scheduler: Scheduler) -> None:
         from fallow.clusters.ssh_exchange import SshExchange
 
         assert isinstance(scheduler.exchange, SshExchange)
-        clusters.keep_remote_site(home, scheduler.settings.name, scheduler.exchange.look_around().site_text)
+        clusters.keep_remote_site(
+            home, scheduler.settings.name, bytes.fromhex(scheduler.exchange.look_around().site_hex)
+        )
 
 
 def folders_to_try(recipe: Recipe) -> list[str]:

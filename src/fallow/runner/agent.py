@@ -10,7 +10,6 @@ from . import operations, station, wire
 from .environment import to_bytes
 from .machine import file_system_of
 from .outputs import StagedFiles
-from .processes import read_text
 from .records import Record
 from .stop_switch import DEFAULT_SITE_FILE
 
@@ -141,13 +140,14 @@ def _surroundings(folder: str) -> Record:
     else:
         folder = "/var/tmp"
     site_file = os.environ.get("FALLOW_SITE") or DEFAULT_SITE_FILE
+    site = {"path": site_file, "offset": 0, "most_bytes": 1 << 20}
     return {
         "user": pwd.getpwuid(os.getuid()).pw_name,
         "host": os.uname().nodename,
         "folder": folder,
         "file_system": file_system_of(folder),
         "site_file": site_file,
-        "site_text": read_text(site_file),
+        "site_hex": operations.perform("Read", site).get("data", b"").hex(),
     }
 
 

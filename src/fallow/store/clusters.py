@@ -53,13 +53,13 @@ def read(home: Home, place: str, site: Site) -> ClusterSettings:
     return under_site(name, fields, site)
 
 
-def keep_remote_site(home: Home, name: str, text: str) -> None:
+def keep_remote_site(home: Home, name: str, content: bytes) -> None:
     """A copy of a remote cluster's site file, which holds while the cluster cannot be reached."""
     path = _site_copy(home, name)
     with contextlib.suppress(OSError):
-        if text != (path.read_text("utf-8") if path.exists() else ""):
+        if content != (path.read_bytes() if path.exists() else b""):
             files.make_folder(path.parent)
-            files.replace_whole(path, text.encode("utf-8", "replace"))
+            files.replace_whole(path, content)
 
 
 def remote_site(home: Home, name: str) -> Site:

@@ -85,7 +85,7 @@ def test_slurm_sleeps_only_what_it_may_and_a_crash_holds_nothing(slurm_operator)
             "--apply",
         )
         try:
-            until(lambda: slurm_states()["n4"] == "idle+reserved+powered_down")
+            until(lambda: set(slurm_states()["n4"].split("+")) == {"idle", "reserved", "powered_down"})
         finally:
             os.killpg(running.pid, signal.SIGKILL)
             running.communicate()

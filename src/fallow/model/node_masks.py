@@ -26,9 +26,8 @@ class NodeMasks:
         sizes = [node.cores for node in platform.nodes]
         self.smallest_cores = min(sizes)
         # Each node's last core stands for it.
-        ends = (platform.first_core(number + 1) - 1 for number in range(len(sizes)))
+        self._lasts = int("".join("1".ljust(size, "0") for size in reversed(sizes)), 2)
         self._is_one_core_each = max(sizes) == 1
-        self._lasts = self.all if self._is_one_core_each else CoreSet.of(ends).mask()
         self._others = self.all ^ self._lasts
         self._by_size = self._by_kind(sizes)
 

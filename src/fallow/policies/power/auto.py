@@ -15,6 +15,8 @@ from fallow.policies.power.queue_outlook import QueueOutlook
 _DAY_S = 86400.0
 # Nodes are woken for an early end only if that would pay at this share of its likelihood.
 _WAKING_CAUTION = 0.25
+# Capacity lost while jobs wait delays them all, and those that come before the queue clears.
+_QUEUE_WEIGHT = 3.0
 _LONGEST_LULL_S = 3600.0
 # Until it has seen this many jobs, it keeps at least what opportunistic shutdown would, and wakes only for the chart.
 _JOBS_TO_LEARN = 20
@@ -61,7 +63,7 @@ class Auto(PowerPolicy):
         elif seen.now_s < self._holds_until_s and warm == self._warm and not seen.idle & self._unwanted:
             return PowerDecision(0, 0, self._holds_until_s)
         keep_cores, wake_cores, self._holds_until_s = self._wanted(seen) if warm or seen.asleep else (0, 0, inf)
-        if self._prices.jobs < _JOBS_TO_LEARN:
+        if self._prices.jobs < _JOBS_TO_LEARN or self._prices.has_overswitched:
             recent = [
                 (since_s + PEER_IDLE_S, nodes)
                 for since_s, nodes in seen.idle_since
@@ -84,7 +86,7 @@ class Auto(PowerPolicy):
         # Free cores beside running jobs cost nothing.
         margin = _Margin(seen.warm_cores - (seen.idle | seen.booting).bit_count(), size)
         steady = self._arrivals.steady(now_s, seen.free_cores)
-        eagerness = prices.eagerness if prices.jobs >= _JOBS_TO_LEARN else 0.0
+        eagerness = prices.eagerness if prices.jobs >= _JOBS_TO_LEARN and not prices.has_overswitched else 0.0
         wake = reserve = margin.worth_waking(steady, prices.wait * eagerness)
         until_s, early, early_price = now_s + _LONGEST_LULL_S, Rates(), 0.0
         if seen.waiting:
@@ -92,7 +94,7 @@ class Auto(PowerPolicy):
             early, early_until_s = self._outlook.early_starts(seen)
             # While a job waits for a boot its cores are lost to the whole queue, and idle.
             cores = seen.waiting[0].cores
-            early_price = prices.wait * (1 + 0.5 * len(seen.waiting) * cores / seen.nodes.platform.cores)
+            early_price = prices.wait * (1 + _QUEUE_WEIGHT * len(seen.waiting) * cores / seen.nodes.platform.cores)
             early_price += cores * self._boot_s
             wake = max(reserve, planned, margin.worth_waking(early, early_price * eagerness * _WAKING_CAUTION))
             until_s = min(until_s, planned_until_s, early_until_s)

@@ -11,6 +11,8 @@ _SWITCH_MARGIN = 0.93
 # A debt of this many days' allowance changes a price by a factor of e.
 _SETTLING_S = 3 * 86400.0
 _WIDEST_SWING = 4.0
+# The debts in switches from which reserves are woken less readily, and not at all.
+_WARY, _OVERSWITCHED = 1.5, 2.2
 # Where the prices start, and stay while the accounts balance. A wait's is in mean allowances of energy per job.
 _WAIT_PRICE = 8.0
 _SWITCH_PRICE_S = 700.0
@@ -39,6 +41,8 @@ class Prices:
         self.wait = self.switch = 0.0
         # The share of its gain that waking a reserve is credited with, since a reserve that moves costs switches.
         self.eagerness = 1.0
+        # Whether the debt in switches is more than a price can be trusted to repay.
+        self.has_overswitched = False
         self._saving, self._cycle_loss_s = saving, cycle_loss_s
         self._first_s = self._last_s = now_s
         self._energy, self._switches = _Account(), _Account()
@@ -56,7 +60,8 @@ class Prices:
         pressure = self._energy.pressure(lost, (1 - self._saving) * (self._standby + self._asleep) * passed_s, age_s)
         self.wait = _WAIT_PRICE * self._energy.allowed / (self.jobs + 1) * exp(-pressure)
         pressure = self._switches.pressure(woken, _SWITCH_MARGIN * self._peer_wakes(seen), age_s)
-        self.switch, self.eagerness = _SWITCH_PRICE_S * exp(pressure), min(1.0, exp(1.5 - pressure))
+        self.switch, self.eagerness = _SWITCH_PRICE_S * exp(pressure), min(1.0, exp(_WARY - pressure))
+        self.has_overswitched = pressure > _OVERSWITCHED
         self._standby, self._asleep = seen.standby.bit_count(), asleep
 
     def note(self, switched_off: int, switched_on: int) -> None:

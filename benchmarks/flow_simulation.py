@@ -1,6 +1,7 @@
 """The workflow schedulers against their targets. Exits with 1 if one is missed."""
 
 import argparse
+import itertools
 import json
 import random
 import sys
@@ -15,9 +16,12 @@ from yardstick import cost_of, yardstick_s
 
 BANDWIDTH_BYTES_PER_S = 125e6
 SHAPES = ((4, 8), (2, 8), (4, 4), (8, 4), (8, 8), (16, 1))
-STREAM = FlowStream(count=40, mean_gap_s=3600, burst=10)
+STREAMS = {
+    "bursts of 10 an hour": FlowStream(count=30, mean_gap_s=3600, burst=10),
+    "bursts of 3 in 5 minutes": FlowStream(count=30, mean_gap_s=300, burst=3),
+}
 STREAM_WORLD = FlowWorld(16, 8, BANDWIDTH_BYTES_PER_S, run_time_spread=0.2)
-STARTUPS_S = (0, 30, 120)
+STARTUPS_S = (0, 60)
 SEEDS = (1, 2, 3)
 LAYERS, LAYER_TASKS = 100, 1000
 
@@ -45,21 +49,21 @@ def elastic(instances: list[Path]) -> bool:
     """Elastic over fixed at its peak size. Targets, for the default: node time at most 0.6, makespan at most 1.1."""
     workflows, is_met = [workflow_of(path) for path in instances], True
     fixed = {}
-    for startup_s in STARTUPS_S:
+    for (name, stream), startup_s in itertools.product(STREAMS.items(), STARTUPS_S):
         for loops in ("merged", "separate"):
             pairs = []
             for seed in SEEDS:
                 world = replace(STREAM_WORLD, startup_s=startup_s, seed=seed)
-                ours = simulate_flow(workflows, world, FlowPolicyOptions(is_elastic=True, loops=loops), STREAM)
-                if (key := (ours["peak_nodes"], seed)) not in fixed:
-                    fixed[key] = simulate_flow(workflows, replace(world, nodes=key[0]), FlowPolicyOptions(), STREAM)
+                ours = simulate_flow(workflows, world, FlowPolicyOptions(is_elastic=True, loops=loops), stream)
+                if (key := (ours["peak_nodes"], seed, name)) not in fixed:
+                    fixed[key] = simulate_flow(workflows, replace(world, nodes=key[0]), FlowPolicyOptions(), stream)
                 pairs.append((ours, fixed[key]))
             keys = ("node_s", "makespan_s", "mean_response_s", "moved_bytes")
             ratios = {key: mean(ours[key] / theirs[key] for ours, theirs in pairs) for key in keys}
             if loops == FlowPolicyOptions().loops:
                 is_met &= ratios["node_s"] <= 0.6 and ratios["makespan_s"] <= 1.1
             figures = ", ".join(f"{key} {ratio:.3f}" for key, ratio in ratios.items())
-            print(f"  start-up {startup_s:3} s, {loops:8}: {figures}", flush=True)
+            print(f"  {name}, start-up {startup_s:2} s, {loops:8}: {figures}", flush=True)
     return is_met
 
 

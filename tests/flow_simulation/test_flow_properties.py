@@ -5,13 +5,13 @@ import random
 
 import pytest
 
+from fallow.engine.flow_tracker import LiveTracker
 from fallow.model.flow_run import FlowArrival, FlowWorld
 from fallow.policies.workflow.choice import SCHEDULERS, FlowPolicyOptions, make_flow_policy
 from fallow.policies.workflow.graham import PRIORITIES
 from fallow.policies.workflow.heft_plan import HeftTask, plan_heft
 from fallow.policies.workflow.state import ABANDONED, DONE, FlowPlatform
 from fallow.policies.workflow.timeline import Timeline
-from fallow.policies.workflow.tracker import FlowTracker
 from fallow.sim.flows.network import Network, Transfer
 from support.flow_graphs import MB, check_run, graph, random_graph, result, run, task
 
@@ -75,7 +75,7 @@ class _Cluster:
         self.begin(0, [], {})
 
     def begin(self, now_s, done, kept):
-        self.tracker = FlowTracker(FlowPlatform(3, 3, 100 * MB, has_shared_storage=True))
+        self.tracker = LiveTracker(FlowPlatform(3, 3, 100 * MB, has_shared_storage=True))
         self.policy = make_flow_policy(FlowPolicyOptions(self.scheduler))
         self.tracker.add_workflow(self.workflow, now_s)
         for node, cores in self.cores.items():
@@ -83,6 +83,11 @@ class _Cluster:
         self.tracker.restore(now_s, done, self.running, kept)
 
     def step(self, now_s):
+        status = self.tracker.status
+        for number in self.workflow.order:
+            is_barred = any(status[parent] == ABANDONED for parent in self.workflow.parents[number])
+            if is_barred and status[number] != DONE and not self.tracker.is_running(number):
+                self.tracker.abandon(number)
         decision = self.policy.step(self.tracker.observe(now_s))
         self.tracker.apply(decision, now_s)
         for number, node in decision.start:
@@ -101,7 +106,7 @@ class _Cluster:
                     self.tracker.give_back(number, node)
                 else:
                     self.failed.append(number)
-                    self.tracker.fail(number)
+                    self.tracker.abandon(number)
         if self.cores and not is_calm and draws.random() < 0.15:
             node = draws.choice(list(self.cores))
             del self.cores[node], self.disks[node]

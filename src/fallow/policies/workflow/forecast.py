@@ -37,38 +37,43 @@ class Forecaster:
         self._state, self._now_s = state, now_s
         self._running: list[tuple[float, int]] = []
         self.ready: list[int] = []
+        # By task, worked out once for all the forecasts.
         self._missing: dict[int, int] = {}
+        self._shares: dict[int, float] = {}
+        self._entries: dict[int, tuple[float, int]] = {}  # Of the tasks that have not started, for the queue.
         for task in (task for flow in flows for task in flow.tasks if state.status[task] == TO_DO):
+            self._shares[task] = share_of_node(state, task)
             if state.places[task] and state.is_running(task):
                 self._running.append((state.expected_end_s(task, now_s), task))
-            elif state.parents_left[task]:
-                self._missing[task] = state.parents_left[task]
             else:
-                self.ready.append(task)
+                self._entries[task] = state.latest_start_s(task), task
+                self._missing[task] = state.parents_left[task]
+                if not state.parents_left[task]:
+                    self.ready.append(task)
 
     def forecast(self, nodes_from_s: Sequence[float]) -> Forecast:
         """List scheduling by urgency, on nodes that are there from these times on."""
-        state, missing = self._state, self._missing.copy()
+        state, missing, shares, entries = self._state, self._missing.copy(), self._shares, self._entries
         events = self._running + [(time_s, _NEW_NODE) for time_s in nodes_from_s]
-        queue = [(state.latest_start_s(task), task) for task in self.ready]
+        queue = [entries[task] for task in self.ready]
         heapify(events)
         heapify(queue)
-        nodes, busy = 0, sum(share_of_node(state, task) for _, task in self._running)
+        nodes, busy = 0, sum(shares[task] for _, task in self._running)
         outcome = Forecast({}, [self._now_s], [busy])
         while events:
             time_s, task = heappop(events)
             if task == _NEW_NODE:
                 nodes += 1
             else:
-                busy -= share_of_node(state, task)
+                busy -= shares[task]
                 outcome.ends_s[state.flow_of[task]] = time_s
                 for child in state.children[task]:
-                    if child in missing:
+                    if missing.get(child) == 1:
+                        heappush(queue, entries[child])
+                    elif child in missing:
                         missing[child] -= 1
-                        if not missing[child]:
-                            heappush(queue, (state.latest_start_s(child), child))
             if not events or events[0][0] > time_s:
-                while queue and busy + (share := share_of_node(state, queue[0][1])) <= nodes + ROUNDING:
+                while queue and busy + (share := shares[queue[0][1]]) <= nodes + ROUNDING:
                     task = heappop(queue)[1]
                     busy += share
                     heappush(events, (time_s + state.times_s[task], task))

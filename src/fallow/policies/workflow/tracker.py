@@ -5,7 +5,7 @@
     while tracker.flows:
         decision = policy.step(tracker.observe(now_s))
         tracker.apply(decision, now_s)      # then really start, acquire and release
-        ...                                 # and report: finish, give_back, fail, add_node, remove_node
+        ...                                 # and report: finish, give_back, add_node, remove_node
 
 After a restart, make a new tracker and policy, add the nodes and the workflow, and call `restore`.
 """
@@ -180,17 +180,6 @@ class FlowTracker(FlowState):
         if self.is_unplaced(task):
             self._seen.returned.append(task)
             self._announce(task)
-
-    def fail(self, task: int) -> list[int]:
-        """The task failed for good. Returns the tasks that this stops: those that depend on it and have not run."""
-        stopped = [task]
-        self._abandon(task)
-        for member in stopped:
-            for child in self.children[member]:
-                if self.status[child] == TO_DO and not self.is_running(child):
-                    self._abandon(child)
-                    stopped.append(child)
-        return stopped[1:]
 
     def deliver(self, file: int, number: int) -> None:
         """A copy of the file now lies on the node."""

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import fallow
-from fallow.live.deadline.cgroups import own_cgroup
+from fallow.live.deadline import cgroups
 from support.user import FALLOW, until
 
 DONE = ("--total", "1000", "--progress-regex", r"done (\d+)")
@@ -51,7 +51,7 @@ def start_paced(user, actuator, within="1h", **popen):
 def cgroup_of(process):
     lines = Path(f"/proc/{process.pid}/cgroup").read_text().splitlines()
     name = next((line.rpartition("/")[2] for line in lines if "fallow-deadline-" in line), None)
-    return name and Path(own_cgroup(1)[1], name)
+    return name and Path(cgroups.own_cgroup(1)[1], name)
 
 
 def is_held(worker):
@@ -248,14 +248,14 @@ def test_a_terminal_shows_the_predicted_end_and_gets_its_last_row_back(newcomer)
     process = subprocess.Popen(command, cwd=newcomer.folder, env=newcomer.env | {"TERM": "xterm"}, **streams)
     screen = b""
 
-    while b" cores" not in screen:
+    while b"  ends " not in screen:
         screen += os.read(ours, 4096)
     os.write(ours, b"\x03")
     while b"ended after" not in screen:
         screen += os.read(ours, 4096)
 
     assert process.wait() == 130
-    assert b"  ends " in screen and screen.rindex(b"\x1b[r") > screen.rindex(b"\x1b[1;23r")
+    assert screen.rindex(b"\x1b[r") > screen.rindex(b"\x1b[1;23r")
 
 
 @pytest.mark.parametrize(
@@ -296,3 +296,12 @@ def test_bad_options_are_refused_before_the_program_starts(tmp_path, home, optio
         fallow.deadline(["touch", "ran"], folder=tmp_path, **{"within": "1s", "total": 1, **options})
 
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_systemd_that_is_out_of_reach_leaves_the_program_to_another_actuator(tmp_path, home, monkeypatch):
+    monkeypatch.setattr(cgroups, "can_make_v2", lambda: False)
+    monkeypatch.setattr(cgroups, "scope_command", lambda: ["sh", "-c", "touch asked; exit 1", "sh"])
+
+    result = fallow.deadline(["true"], within="1s", total=1, folder=tmp_path)
+
+    assert result.exit_code == 0 and result.actuator != "systemd" and (tmp_path / "asked").exists()

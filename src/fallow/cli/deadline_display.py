@@ -31,7 +31,8 @@ def status_line(sample: DeadlineSample, deadline_s: float) -> str:
         parts.append(f"ends {format_moment(now + left_s, now)}, in {format_duration(left_s)}")
         if sample.mode == Mode.LATE:
             parts.append(f"{format_duration(max(0.0, sample.expected_end_s - deadline_s))} late")
-    parts.append("full speed" if sample.cap_cores is None else f"cap {sample.cap_cores:.2f} cores")
+    cap_cores = sample.cap_cores
+    parts.append("full speed" if cap_cores is None else f"cap {cap_cores:.2f} cores" if cap_cores else "paused")
     return "  ".join(parts)
 
 

@@ -13,6 +13,8 @@ from collections.abc import Callable
 _READ_BYTES = 1 << 16
 # A terminal hands over 4 kB at a time, so less than this means that the program is not waiting for us.
 _LIGHT_READ_BYTES = 2048
+# Naps shrink for as long as they let that much pile up, or they would slow a talkative program down.
+_LEAST_NAP_SHARE = 0.001
 # More than a terminal or a pipe holds. What comes after it was written after the program's end.
 _MOST_DRAINED_BYTES = 1 << 20
 
@@ -33,7 +35,7 @@ class Relay:
 
     def __init__(self, stream: int, is_terminal: bool) -> None:
         self.stream = stream
-        self.nap_s = 0.0  # after a light read, so that many short lines cost one wake
+        self.nap_s = 0.0  # at most, after a light read, so that many short lines cost one wake
         try:
             self.source, self.program_end = _open_terminal(stream) if is_terminal else os.pipe()
         except OSError:
@@ -66,7 +68,7 @@ class Relay:
         waiting = select.poll()
         waiting.register(self.source, select.POLLIN)
         waiting.register(self._bell_heard, select.POLLIN)
-        drained_bytes = 0
+        drained_bytes, nap_share = 0, 1.0
         try:
             while True:
                 is_draining = self._ended.is_set() and not self._drained.is_set()
@@ -81,8 +83,11 @@ class Relay:
                 drained_bytes += len(data) * is_draining
                 show(data)
                 self._write(data)
-                if len(data) < _LIGHT_READ_BYTES and not self._ended.is_set():
-                    time.sleep(self.nap_s)
+                if len(data) >= _LIGHT_READ_BYTES:
+                    nap_share = max(nap_share / 2, _LEAST_NAP_SHARE)
+                elif not self._ended.is_set():
+                    time.sleep(self.nap_s * nap_share)
+                    nap_share = min(1.1 * nap_share, 1.0)
         except OSError as error:
             on_refusal(self, error)
         finally:

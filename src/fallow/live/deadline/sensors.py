@@ -45,6 +45,9 @@ class Pattern(Sensor):
 
     def __init__(self, pattern: str) -> None:
         self._pattern = re.compile(pattern)
+        # One search of many lines rules most of them out, unless the pattern minds what lies beyond its line.
+        minds_edges = any(mark in pattern for mark in ("\\A", "\\Z", "(?!", "(?<!"))
+        self._anywhere = None if minds_edges else re.compile(pattern, re.MULTILINE)
         names = self._pattern.groupindex
         self._total_group = names.get("total", 2 if self._pattern.groups > 1 and "done" not in names else None)
         self._done_group = names.get("done", 2 if self._total_group == 1 else 1)
@@ -61,12 +64,15 @@ class Pattern(Sensor):
             nonlocal unfinished
             whole, _, rest = (unfinished + data).replace(b"\r", b"\n").rpartition(b"\n")
             unfinished = rest[-_LONGEST_LINE_BYTES:]
-            self._take(_plain(whole).split("\n") if whole else [], unfinished)
+            self._take(self._lines_worth_a_look(_plain(whole)), unfinished)
             if (self._progress or 0.0) >= self.alarm_at:
                 self.alarm_at = math.inf
                 self.on_alarm()
 
         return listen
+
+    def _lines_worth_a_look(self, text: str) -> list[str]:
+        return text.split("\n") if text and (self._anywhere is None or self._anywhere.search(text)) else []
 
     def _take(self, lines: list[str], unfinished: bytes) -> None:
         if not self._pattern.groups:

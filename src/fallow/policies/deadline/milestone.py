@@ -27,7 +27,7 @@ def estimate_total(runs: Sequence[EarlierRun], size: float | None) -> float | No
         return None
     sizes, totals = (list(column) for column in zip(*points, strict=True))
     if math.isclose(min(sizes), max(sizes)):
-        return statistics.median(totals) * size / sizes[0]
+        return float(statistics.median(totals) * size / sizes[0])
     slope, intercept = statistics.linear_regression(sizes, totals)
     exponent, log_factor = statistics.linear_regression([*map(math.log, sizes)], [*map(math.log, totals)])
     fits: list[Callable[[float], float]] = [lambda at: slope * at + intercept]

@@ -106,3 +106,10 @@ def test_work_moves_to_the_normal_partition_when_idle_cores_will_not_do(on_slurm
     partitions = Counter(on_slurm.lines("partitions"))
     assert partitions["main"] and partitions["scavenger"] and on_slurm.counts()["done"] == 30
     on_slurm.assert_nothing_is_left()
+
+
+def test_a_workflow_takes_no_deadline(local):
+    (local.folder / "flow.toml").write_text('[[task]]\nname = "only"\nrun = "true"\n')
+    local.fallow("flow", "run", "flow.toml", "--name", "f", "--cluster", "local")
+
+    assert "only a campaign takes a deadline" in local.fallow("resume", "f", "--deadline", "1h", status=2).said

@@ -154,6 +154,10 @@ def revise(
 
 def refuse_other_work(spec: CampaignSpec, given: Given) -> None:
     name, recipe = spec.name, spec.recipe
+    if spec.flow is not None and "deadline" in given:
+        raise InputError(
+            f"{name!r} is a workflow, and only a campaign takes a deadline", "leave it out", path="--deadline"
+        )
     if spec.flow is not None and given.keys() & {*_FIXED, *SOURCES}:
         raise InputError(f"{name!r} is a workflow", "edit its file and use `fallow flow run`, or give another --name")
     for option, field in _FIXED.items():

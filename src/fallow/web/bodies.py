@@ -31,6 +31,7 @@ class Changes(_Body):
 
     cluster: list[str] | None = None
     fallback: str | None = None
+    deadline: str | None = None
     cores: int | None = None
     gpus: int | None = None
     memory: Size = None

@@ -1,8 +1,13 @@
-"""When simulated campaigns with a deadline end, and how much of their work they move to a normal partition."""
+"""When campaigns with a deadline end, and how much of their work they move to a normal partition.
 
+The case `slurm` needs the test bed: `testbeds/run-tests --only slurm python benchmarks/deadline_campaigns.py slurm`.
+"""
+
+import os
 import statistics
+from pathlib import Path
 
-from common import main
+from common import fallow, main, scratch, wall_s
 from fallow.simulation import simulate
 
 CAMPAIGN = {"name": "c", "tasks": 1000, "duration": "10m", "spread": 0.3, "deadline": "10h", "fallback": True}
@@ -37,5 +42,21 @@ def busy() -> None:
         )
 
 
+def slurm() -> None:
+    """160 tasks of 4 s in 100 s, on 32 idle cores, and on 4 with leave to move work."""
+    if "SLURM_TESTBED_DIR" not in os.environ:
+        print("  needs the Slurm test bed")
+        return
+    for cores, more in ((32, []), (4, ["--on", "big:slots=4", "--fallback", "normal"])):
+        with scratch():
+            fallow("cluster", "add", "big", "--kind", "slurm", "--set", "cycle=2s")
+            fallow("cluster", "add", "normal", "--partition", "main", "--allow-non-preemptible", "--set", "cycle=2s")
+            task = "sleep 4; echo $SLURM_JOB_PARTITION >>partitions"
+            flags = ["--range", "1-160", "--cluster", "big", "--deadline", "100s", *more]
+            took_s = wall_s(lambda task=task, flags=flags: fallow("run", task, *flags))
+            moved = Path("partitions").read_text().count("main") / 160
+        print(f"  {cores} cores: ends at {took_s:.0f}%, moves {moved:.0%}; the least is {max(0, 1 - cores / 6.4):.0%}")
+
+
 if __name__ == "__main__":
-    main([empty, busy])
+    main([empty, busy, slurm])

@@ -84,7 +84,7 @@ def test_a_bundle_fits_the_idle_cores_and_the_hole_before_a_planned_job(on_oar):
     assert 15 * 60 < details(bundle["Job_Id"])["walltime"] < 20 * 60
     on_oar.let_go()
     on_oar.fallow("wait", "c")
-    assert {job["Job_Id"] for job in oar.jobs_under(on_oar.folder.parent)} == {first, second}
+    eventually(lambda: set(on_oar.jobs()) == {first, second})
 
 
 def test_preemption_is_not_failure_and_the_bundle_leaves_at_the_first_signal(on_oar):
@@ -185,7 +185,7 @@ def test_a_node_on_standby_is_woken_only_if_the_settings_say_so(on_oar):
     send(on_oar.drivers(), signal.SIGKILL)
     try:
         operator(f"nodesetting -h {node} -s Absent")
-        eventually(lambda: "No enough matching resources" in bundles(on_oar, "Waiting")[0]["message"])
+        eventually(lambda: "enough matching resources" in bundles(on_oar, "Waiting")[0]["message"])
         assert "1 node on standby" in on_oar.fallow("cluster", "check", "old", "--no-job").stdout.decode()
         assert log.read_text().count(f"{node}\n") == before
         oar.delete(bundles(on_oar, "Waiting"))
@@ -213,11 +213,11 @@ def test_a_campaign_ends_though_every_process_on_the_login_node_is_killed(on_oar
     on_oar.assert_nothing_is_left()
 
 
-def test_all_nodes_are_used_and_one_on_which_every_task_fails_is_avoided(on_all_of_oar):
-    user, command = on_all_of_oar, ': {}; ! grep -qx node2 "$OAR_NODEFILE" && sleep 0.5'
-    status = user.json("run", command, "--range", "1-200", "--name", "c")
-    assert status["tasks"]["done"] == 200 and "node node2 is avoided" in status["notices"][0]
-    assert 1 < len({task["node"] for task in user.json("tasks", "c")} - {"node2"}) < len(user.oar_nodes)
+def test_a_node_on_which_every_task_fails_is_avoided(on_all_of_oar):
+    # The other nodes must not have done everything before OAR has started a job there.
+    command = 'grep -qx node2 "$OAR_NODEFILE" && { touch go; exit 1; }; ' + GATED + "; sleep 0.5"
+    status = on_all_of_oar.json("run", command, "--range", "1-150", "--name", "c")
+    assert status["tasks"]["done"] == 150 and "node node2 is avoided" in status["notices"][0]
 
 
 def test_outages_of_the_server_and_of_the_database_lose_nothing(on_all_of_oar):

@@ -84,7 +84,8 @@ def _serve(home: Home, scheduler: Scheduler | None, job_id: str | None, caught: 
     def should_stop(_: object = None) -> bool:
         nonlocal successor_due_s
         # Queued from the start, since this job may be killed without warning.
-        if scheduler is not None and time.monotonic() >= successor_due_s and not caught:
+        # Not without work: OAR may start a job that was just withdrawn, which would queue the next.
+        if scheduler is not None and time.monotonic() >= successor_due_s and not caught and _is_work_left(home):
             successor_due_s = time.monotonic() + 60.0
             with contextlib.suppress(ClusterUnavailable):
                 _keep_job(home, scheduler, own_id=job_id)

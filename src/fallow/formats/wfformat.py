@@ -143,7 +143,7 @@ def _amount(entry: dict[str, Any], key: str, owner: object) -> float | None:
     value = entry.get(key)
     if value is None or (type(value) in (int, float) and 0 <= value <= _LARGEST):
         return value
-    raise InputError(f'"{key}" of {owner!r} is {value!r:.40}', "write a number from 0 to 10^18")
+    raise InputError(f'"{key}" of {owner!r} is {value!r:.40}', "write a number from 0 to 10^18, without quotes")
 
 
 def _object(entry: dict[str, Any], key: str) -> dict[str, Any]:

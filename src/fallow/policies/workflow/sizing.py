@@ -14,6 +14,7 @@ _PATIENCE = 0.03
 _PLANNED_SHARE = 0.85
 # A forecast costs in proportion to the tasks left, so it is renewed when this share of them, or of its time, has gone.
 _RENEWAL_SHARE = 0.2
+_MANY_TASKS, _RENEWAL_SHARE_OF_MANY = 10_000, 0.5
 
 
 class Sizer:
@@ -53,6 +54,8 @@ class Sizer:
             self._renew(seen, decision)
         if not self._targets_s:
             return 0
+        if len(state.nodes) - len(state.nodes_with_room) + self._waiting_nodes >= self._enough_nodes:
+            return self._enough_nodes  # The usual case under load, known without looking at each node.
         busy_cores = sum([node.cores - node.free_cores for node in state.nodes.values()])
         starting = sum(share_of_node(state, task) for task, _ in decision.start)
         fillable = busy_cores / state.platform.cores_per_node + starting + self._waiting_nodes
@@ -101,10 +104,11 @@ class Sizer:
                 is_in_time = all(end_s <= limits_s[flow] for flow, end_s in forecast_on(guess).ends_s.items())
                 too_few, enough = (too_few, guess) if is_in_time else (guess, enough)
         self._enough_nodes, self._forecast = enough, forecast_on(enough)
-        self._ends_until_renewal = _RENEWAL_SHARE * tasks_left
+        share = _RENEWAL_SHARE if tasks_left <= _MANY_TASKS else _RENEWAL_SHARE_OF_MANY
+        self._ends_until_renewal = share * tasks_left
         span_s = max(self._forecast.ends_s.values(), default=now_s) - now_s
         age_s = now_s - min((flow.arrival_s for flow in self._targets_s), default=now_s)
-        self._renewal_s = now_s + max(_RENEWAL_SHARE * span_s, _RENEWAL_SHARE**2 * age_s, 1.0)
+        self._renewal_s = now_s + max(share * span_s, _RENEWAL_SHARE**2 * age_s, 1.0)
 
     def _limits_s(self, fastest: Forecast, now_s: float) -> dict[Flow, float]:
         """A target is set once, so that delays do not add up. One that is out of reach becomes the earliest end."""

@@ -100,6 +100,7 @@ class FlowCampaign(Campaign):
             self._tasks.graph.succeed(index)
             self._dispatch.followers.done(index)
         if self.state.done == self.state.total:
+            self.state.files_on_nodes = sum(len(kept.outputs) for kept in self._record.kept.values())
             self._record.drop_all()
 
     def shared(self, task: int, position: int) -> None:
@@ -124,6 +125,7 @@ class FlowCampaign(Campaign):
         if mark is Mark.AGAIN:
             self.state.done -= 1
             self.state.outdated += 1
+            self.state.skipped = min(self.state.skipped, self.state.done)
         else:
             self.ready.ready_setbacks.pop(index + 1, None)
             self.ready.forget(index + 1)

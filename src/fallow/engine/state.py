@@ -75,6 +75,7 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     is_flow: bool = False
     barred: int = 0  # tasks that depend on a failed one
     outdated: int = 0  # results that were lost with a node, and no longer count as done
+    files_on_nodes: int = 0  # once all is done: the outputs that never came to shared storage
 
 
 class Mark(IntEnum):

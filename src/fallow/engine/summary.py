@@ -169,6 +169,9 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     ]
     if state.barred:
         notices.append(f"{counted(state.barred, 'task')} cancelled, for depending on one that failed")
+    if state.files_on_nodes:
+        files = counted(state.files_on_nodes, "intermediate file")
+        notices.append(f"{files} stayed on the nodes and went with them; a step with `keep = true` keeps its outputs")
     if state.outdated:
         notices.append(f"{counted(state.outdated, 'task')} had to run again, for files that had stayed on a node")
     if not campaign.unfinished:

@@ -12,11 +12,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fallow.model.flow_run import FlowAttempt, FlowRun
 from fallow.model.units import format_size
-from fallow.report.drawing import Period, colour_of, new_figure, shortened
+from fallow.report.drawing import Period, colour_of, new_figure
 from fallow.report.plots import mean_of_spans, mean_of_steps
 
 _TIME_BINS = 600
 _NAMED_COLOURS = 6
+_LABEL_CHARS = 22  # Recorded names end in dates and numbers, so their beginnings are kept.
 _OTHER, _HELD, _STARTING, _WAITING, _LOST = "#8a8f98", "#eceff3", "#fbe7b5", "#c3cbd6", "#1c2430"
 _MOST_OUTLINED = 3000
 _Bar = tuple[float, float, float, float]  # From when, until when, its lowest row and its height.
@@ -49,7 +50,7 @@ def draw_flow_gantt(run: FlowRun, period: Period) -> Figure:
     outline = 0.3 if len(run.attempts) <= _MOST_OUTLINED and rows * cores <= 128 else 0.0
     drawn = [style for style, its_bars in bars.items() if _draw_bars(axes, its_bars, style[1], outline, period)]
     handles = [Patch(color=colour) for _, colour in drawn]
-    labels = [shortened(label, 22) for label, _ in drawn]
+    labels = [label if len(label) <= _LABEL_CHARS else f"{label[: _LABEL_CHARS - 1]}…" for label, _ in drawn]
     if failed := [lease for lease in run.leases if lease.has_failed]:
         times = period.in_units(np.array([lease.end_s for lease in failed]))
         handles += axes.plot(times, [places[lease.node] + 0.47 for lease in failed], "X", color="#d9534f", markersize=9)  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ _DAY_S = 86400.0
 # Nodes are woken for an early end only if that would pay at this share of its likelihood.
 _WAKING_CAUTION = 0.25
 # Capacity lost while jobs wait delays them all, and those that come before the queue clears.
-_QUEUE_WEIGHT = 3.0
+_QUEUE_WEIGHT = 1.0
 _LONGEST_LULL_S = 3600.0
 # Until it has seen this many jobs, it keeps at least what opportunistic shutdown would, and wakes only for the chart.
 _JOBS_TO_LEARN = 20

@@ -130,11 +130,15 @@ class Budget(Opportunistic):
         )
         within_s, saving_w = time_until(start_s, now_s), plan.saving_w(head_w, head_s, start_s)
         # Whatever is as wide and as long as a job that was refused is refused too.
+        refused: list[Job] = []
         refused_from_s: dict[int, float] = {}
         for job in islice(seen.waiting, 1, None):
             if job.cores > free or (job.requested_s > within_s and job.cores > spare):
                 continue
             if job.cores in refused_from_s and job.requested_s >= refused_from_s[job.cores]:
+                continue
+            refused_from_s[job.cores] = job.requested_s
+            if any(it.cores <= job.cores and it.requested_s <= job.requested_s for it in refused):
                 continue
             power_w, held_s = self._above_floor_w(seen.nodes, seen.nodes_for(job.cores)), self._held_s(job)
             capped_w = power_w + saving_w if self.rule == "lower" else power_w
@@ -145,7 +149,7 @@ class Budget(Opportunistic):
                 <= start_s + 1e-6
             ):
                 return job
-            refused_from_s[job.cores] = job.requested_s
+            refused.append(job)
         return None
 
     def _commitments(self, seen: PowerObservation) -> Commitments:

@@ -7,10 +7,11 @@ from fallow.policies.power.observation import PowerObservation
 
 # What opportunistic shutdown would switch with this idle time is the allowance of switches.
 PEER_IDLE_S = 600.0
-_SWITCH_MARGIN = 0.93
+_SWITCH_MARGIN = 0.94
 # A debt of this many days' allowance changes a price by a factor of e.
 _SETTLING_S = 3 * 86400.0
 _WIDEST_SWING = 4.0
+_FEW_JOBS, _MOST_CONGESTION = 8, 4.0
 # The debts in switches from which reserves are woken less readily, and not at all.
 _WARY, _OVERSWITCHED = 1.5, 2.2
 # Where the prices start, and stay while the accounts balance. A wait's is in mean allowances of energy per job.
@@ -46,7 +47,7 @@ class Prices:
         self._saving, self._cycle_loss_s = saving, cycle_loss_s
         self._first_s = self._last_s = now_s
         self._energy, self._switches = _Account(), _Account()
-        self.jobs = self._standby = self._asleep = 0
+        self.jobs = self._queued_sum = self._standby = self._asleep = 0
         # The cores that the peer would have on: the greatest number in use within its idle time, with expiry times.
         self._peer_peaks = deque([(cores, now_s + PEER_IDLE_S)])
         self._in_use = 0
@@ -61,6 +62,11 @@ class Prices:
         self.wait = _WAIT_PRICE * self._energy.allowed / (self.jobs + 1) * exp(-pressure)
         pressure = self._switches.pressure(woken, _SWITCH_MARGIN * self._peer_wakes(seen), age_s)
         self.switch, self.eagerness = _SWITCH_PRICE_S * exp(pressure), min(1.0, exp(_WARY - pressure))
+        # A boot takes capacity, which costs most while many wait. So switches are moved to quieter times.
+        self._queued_sum += len(seen.waiting) * len(seen.submitted)
+        self.switch *= min(
+            _MOST_CONGESTION, (len(seen.waiting) + _FEW_JOBS) / (self._queued_sum / (self.jobs + 1) + _FEW_JOBS)
+        )
         self.has_overswitched = pressure > _OVERSWITCHED
         self._standby, self._asleep = seen.standby.bit_count(), asleep
 

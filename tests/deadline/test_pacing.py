@@ -84,6 +84,14 @@ def test_a_pause_is_not_taken_for_a_hopeless_deadline():
     assert Mode.LATE not in modes(run)
 
 
+def test_a_slow_phase_is_not_taken_for_a_hopeless_deadline_unless_it_is_one():
+    passing = pace(SteppedProgram(cpu_s=24, phases=(1, 3, 0.3)), pacing())
+    lasting = pace(SteppedProgram(cpu_s=50, phases=(1, 6, 6)), pacing())
+
+    assert Mode.LATE not in modes(passing)
+    assert lasting.steps[modes(lasting).index(Mode.LATE)][0].now_s < 20
+
+
 def test_a_silent_sensor_means_full_speed_until_it_moves_again():
     run = pace(SteppedProgram(cpu_s=18, reading=lambda done: float(200 if 200 < done < 600 else done)), pacing())
 

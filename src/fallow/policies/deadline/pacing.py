@@ -132,7 +132,9 @@ class Pacing:
         cap_cores = None if share == 1 else self._cap_cores(now_s, reference_per_s)
         if cap_cores is not None and self._is_ahead(elapsed_s, reference_per_s * period_s):
             cap_cores = 0.0
-        is_late = self._is_late(now_s, now_s + flat_out_s, load)
+        # A slow phase may pass, so the verdict takes the rest to be halfway back to the cost so far.
+        hope = min(1.0, (1 + gauge.moves.last.cpu_s / gauge.now.progress / gauge.moves.cost_s) / 2)
+        is_late = self._is_late(now_s, now_s + hope * flat_out_s, load)
         if cap_cores is None and left_s > flat_out_s:
             period_s = clamp(flat_out_s / 4, _SHORTEST_PERIOD_S, period_s)
         return DeadlineDecision(

@@ -1,5 +1,6 @@
 """Sensors on prepared input, and cgroups of version 2 on a folder that stands in for the kernel's."""
 
+import io
 import os
 import subprocess
 import sys
@@ -62,6 +63,20 @@ def test_the_counter_protocol(tmp_path, writes, progress, total):
         sensor.read()
 
     assert (sensor.read(), sensor.total) == (progress, total)
+
+
+def test_a_first_increment_that_arrives_during_a_reading_counts_once(tmp_path, monkeypatch):
+    class Racing(io.FileIO):
+        def read(self, *size):
+            data = super().read(*size)
+            (tmp_path / "counter").write_text("+1\n")
+            return data
+
+    (tmp_path / "counter").touch()
+    monkeypatch.setattr(sensors, "open", lambda path, *_, **__: Racing(path), raising=False)
+    sensor = sensors.Counter(str(tmp_path / "counter"))
+
+    assert [sensor.read(), sensor.read()] == [None, 1]
 
 
 def test_the_python_counter_speaks_the_protocol_and_is_harmless_elsewhere(tmp_path, monkeypatch):

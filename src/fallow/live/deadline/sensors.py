@@ -201,10 +201,12 @@ class Counter(Sensor):
 
     def read(self) -> float | None:
         with contextlib.suppress(OSError), open(self._path, "rb", buffering=0) as file:
-            if file.read(_COUNTER_TAIL_BYTES).lstrip().startswith(b"+"):
+            # Until it holds a first word, its form is unknown, and what comes next must not be read as the wrong one.
+            head = file.read(_COUNTER_TAIL_BYTES).lstrip()
+            if head.startswith(b"+"):
                 file.seek(self._offset)
                 self._add(file.read().rpartition(b"\n")[0])
-            else:
+            elif head:
                 start = file.seek(max(0, file.seek(0, os.SEEK_END) - _COUNTER_TAIL_BYTES))
                 self._take_last(file.read().decode("ascii", "replace").split("\n")[bool(start) :])
         return self._progress

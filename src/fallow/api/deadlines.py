@@ -49,7 +49,8 @@ def deadline(
         raise InputError("the command is one text", 'give a list of words, or ["sh", "-c", text]')
     if any(isinstance(stream, int) and stream == -1 for stream in (stdin, stdout, stderr)):
         raise InputError("a stream is subprocess.PIPE, which nobody would read", "give an open file")
-    run = PacedRun(list(map(os.fspath, command)), DeadlineOptions(**options), launched_s, folder, env, stdin)
+    words = [os.fspath(word) for word in command]
+    run = PacedRun(words, DeadlineOptions(**options), launched_s, folder, env, stdin)
     with run.start(Setting(run.folder, stdin, stdout, stderr)) as link:
         result = run.follow(link, on_sample)
     if report is not None:

@@ -112,6 +112,11 @@ def test_the_probe_names_a_folder_that_is_gone(start, tmp_path):
     assert read(start(f"latency:{tmp_path}/gone")).trouble.endswith("/gone: No such file or directory")
 
 
+def test_one_long_stall_counts_for_all_the_time_that_it_took():
+    assert sensing.felt_latency_s([0.001] * 29 + [0.02], 0.1) == 0.001
+    assert sensing.felt_latency_s([0.001] * 29 + [1.05], 0.1) == pytest.approx(0.65)
+
+
 def test_the_baseline_is_the_best_ten_minutes_and_our_traffic_cannot_raise_it():
     baseline, memory = Baseline(), {}
 

@@ -10,9 +10,7 @@ pytestmark = pytest.mark.ssh
 def test_the_probe_runs_where_the_clusters_folders_are(far):
     far.add_workstation()
 
-    status = far.user.json(
-        "run", "true", "--range", "1-5", "--name", "c", "--folder", far.folder, "--protect", far.folder
-    )
+    status = far.user.json("run", "true", "--range", "1-5", "--name", "c", "--protect", far.folder)
 
     assert status["tasks"]["done"] == 5
     assert any(cycle["load"] is not None for cycle in far.user.json("explain", "c"))

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 
 from fallow.live.sensors.baseline import Baseline
 from fallow.live.sensors.sources import readings
@@ -25,6 +26,12 @@ _FROZEN_S = 600.0
 
 def lag_of(choice: SensorChoice) -> float:
     return _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
+
+
+def felt_latency_s(latencies_s: Sequence[float], period_s: float) -> float:
+    """What 9 in 10 writes at random times would stay within. A slow probe also stands for those that it held up."""
+    felt_s = sorted(it - late * period_s for it in latencies_s for late in range(1 + int(it / period_s)))
+    return felt_s[math.ceil(0.9 * len(felt_s)) - 1]
 
 
 class Sensor:
@@ -62,8 +69,7 @@ class Sensor:
             trouble = f"it has given no answer for {format_duration(silent_s)}"
         elif not trouble and self._is_probe:
             count = max(_LEAST_PROBES, sum(time_s > last_read_s for time_s, _ in samples))
-            latencies_s = sorted(latency_s for _, latency_s in list(samples)[-count:])
-            load = 1e3 * latencies_s[math.ceil(0.9 * len(latencies_s)) - 1]
+            load = 1e3 * felt_latency_s([latency_s for _, latency_s in list(samples)[-count:]], self._period_s)
             # A write that is still under way counts already.
             load = max(load, 1e3 * silent_s if silent_s > 1.0 + 2 * self._period_s else 0.0)
         elif not trouble:

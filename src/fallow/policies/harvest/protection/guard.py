@@ -19,6 +19,8 @@ from fallow.policies.harvest.protection.sharing import Claim, claims_of, share_o
 _UNKNOWN_THREAD_S = 120.0
 # Under a sensor that counts no threads, the runners' own limit covers more of that risk.
 _UNKNOWN_GAP_S = 10.0
+# Short tasks, one after another, would be a flood too.
+_TRIALS_PER_S = 1.0
 # Runners hold running tasks back only beyond the pace of starts, which is the gentler means.
 _RUNNER_SLACK = 1.25
 # While the sensor fails, the pace falls no lower than this, so that a campaign still ends some day.
@@ -89,7 +91,7 @@ class Guard:
         reading = server.reading
         unknown = [name for name in dict.fromkeys(it.campaign for it in seen.demands) if name not in self.profiles]
         if reading.load is None or reading.reference is None:
-            return {name: Allowance(None, int(is_backing_off)) for name in unknown}
+            return {name: Allowance(_TRIALS_PER_S, int(is_backing_off)) for name in unknown}
         trials = {}
         for position, name in enumerate(unknown):
             age_s = max([0.0, *server.campaigns[name].ages_s])
@@ -99,7 +101,7 @@ class Guard:
                 is_open = threads > position
             else:
                 most, is_open = 1 + int(age_s / _UNKNOWN_GAP_S), reading.load <= reading.reference
-            trials[name] = Allowance(None, most if is_open else 0)
+            trials[name] = Allowance(None if reading.counts_threads else _TRIALS_PER_S, most if is_open else 0)
         return trials
 
     def _runner_limit(self, reading: Reading, kept: float, seen: HarvestObservation) -> float | None:

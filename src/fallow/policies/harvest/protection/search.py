@@ -7,14 +7,16 @@ overload, drops, returns to a little under where that happened, and creeps up fr
 import math
 from dataclasses import dataclass
 
-_FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 6e6, 250e3
+_FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 7e6, 250e3
 _GROWTH, _CUT, _RETURN = 1.4, 0.75, 0.88
+# One overload may be an accident, so growth only slows to this until there is a second.
+_WARY_GROWTH = 1.12
 # One reading that is less than this many times the reference may be noise.
 _CLEAR_OVERLOAD = 3.0
 # An overload far under the last one is likely to be others' doing, so the limit falls by no more than this.
 _LIMIT_KEPT = 0.9
 # Each calm round adds this share of a typical rate more than the one before. Small users gain more, in proportion.
-_CREEP, _TYPICAL_BYTES_PER_S = 0.004, 10e6
+_CREEP, _TYPICAL_BYTES_PER_S = 0.006, 10e6
 # A rate grows only once this share of it is really used.
 _USED_SHARE = 0.7
 
@@ -23,6 +25,7 @@ _USED_SHARE = 0.7
 class RateSearch:
     bytes_per_s: float = _FIRST_BYTES_PER_S
     overload_bytes_per_s: float | None = None  # the rate at which the last overload began
+    overloads: int = 0
     was_over: bool = False
     is_overloaded: bool = False
     calm_rounds: int = 0
@@ -41,6 +44,7 @@ class RateSearch:
             return self.bytes_per_s
         if level > 1:
             if not self.is_overloaded:
+                self.overloads += 1
                 self.bytes_per_s = min(self.bytes_per_s, max(used_bytes_per_s / _USED_SHARE, self.bytes_per_s / 2))
                 self.overload_bytes_per_s = max(self.bytes_per_s, _LIMIT_KEPT * (self.overload_bytes_per_s or 0.0))
             if not self.is_overloaded or self.elapsed_s >= lag_s / 2:
@@ -54,8 +58,8 @@ class RateSearch:
         elif self.elapsed_s >= round_s and used_bytes_per_s >= _USED_SHARE * self.bytes_per_s:
             self.calm_rounds += 1
             creep = _CREEP * self.calm_rounds * math.sqrt(_TYPICAL_BYTES_PER_S * self.bytes_per_s)
-            most = _GROWTH * self.bytes_per_s
-            self._change(most if self.overload_bytes_per_s is None else min(most, self.bytes_per_s + creep))
+            growth = _GROWTH if not self.overloads else _WARY_GROWTH if self.overloads == 1 else 1.0
+            self._change(min(_GROWTH * self.bytes_per_s, max(growth * self.bytes_per_s, self.bytes_per_s + creep)))
         elif self.elapsed_s > 10 * max(round_s, period_s):
             self.elapsed_s, self.moved_bytes = self.elapsed_s / 2, self.moved_bytes / 2
         return self.bytes_per_s

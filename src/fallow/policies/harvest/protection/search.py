@@ -11,8 +11,8 @@ _FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 7e6, 250e3
 _GROWTH, _CUT, _RETURN = 1.4, 0.75, 0.88
 # One overload may be an accident, so growth only slows to this until there is a second.
 _WARY_GROWTH = 1.12
-# One reading that is less than this many times the reference may be noise.
-_CLEAR_OVERLOAD = 3.0
+# One reading that is less than this many times the reference may be noise, and several call for a mild cut.
+_CLEAR_OVERLOAD, _MILD_CUT = 5.0, 0.88
 # An overload far under the last one is likely to be others' doing, so the limit falls by no more than this.
 _LIMIT_KEPT = 0.9
 # Each calm round adds this share of a typical rate more than the one before. Small users gain more, in proportion.
@@ -48,7 +48,7 @@ class RateSearch:
                 self.bytes_per_s = min(self.bytes_per_s, max(used_bytes_per_s / _USED_SHARE, self.bytes_per_s / 2))
                 self.overload_bytes_per_s = max(self.bytes_per_s, _LIMIT_KEPT * (self.overload_bytes_per_s or 0.0))
             if not self.is_overloaded or self.elapsed_s >= lag_s / 2:
-                self._change(_CUT * self.bytes_per_s)
+                self._change((_CUT if level >= _CLEAR_OVERLOAD or lag_s else _MILD_CUT) * self.bytes_per_s)
             self.is_overloaded, self.calm_rounds = True, 0
             return self.bytes_per_s
         self.is_overloaded = False

@@ -70,7 +70,7 @@ def _stair(
     ]
     for writer in writers:
         writer.start()
-    writes_s, reads_s, loads = [], [], []
+    writes_s, reads_s, loads = [], [], list[float]()
     try:
         while (elapsed_s := time.monotonic() - start_s) < hold_s or not loads:
             writes_s.append(_timed(lambda: _write_through(descriptors[0], timed, 0)))

@@ -17,7 +17,7 @@ class Beliefs:
     noise: float = 1.0  # the variance of the readings, over what our own tasks would explain
     drift: float = 0.0  # the recent misses, in standard deviations
     crowding: float = 0.0  # from 0 to 1: others are there, or were in the last few minutes
-    caution: float = 1.0  # scales the narrow margin, so that the share of time above the reference comes out right
+    caution: float = 1.0  # scales the margin, so that the share of time above the reference comes out right
 
     @property
     def others(self) -> float:

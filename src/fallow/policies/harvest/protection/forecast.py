@@ -17,6 +17,8 @@ _MOST_STEPS, _MOST_CYCLES = 400, 100
 # More tasks than this are represented by so many of them.
 _MOST_AGES = 200
 _STARTS_PER_CYCLE = 12
+# Fitted in simulation: a transfer's effect on the load is smoother than `scatter` takes it to be.
+_TIMING_WEIGHT, _ROUNDING_TASKS = 0.6, 0.2
 
 
 def left_by(tasks: Sequence[EndedTask], thread_s_per_byte: float, now_s: float, lag_s: float) -> float:
@@ -87,8 +89,9 @@ class Forecast:
                 if length_s and rate_per_s:
                     # The variance if they came at random, less what the even starts still cancel.
                     unrelated = threads * (1 + lag_s / length_s * math.expm1(-length_s / lag_s))
-                    timing += unrelated * float(np.mean(-np.expm1(-offsets_s / lag_s)))
-                    timing += min(1.0, even / (rate_per_s * lag_s)) ** 2 / 8 * min(1.0, length_s / lag_s) ** 0.5
+                    timing += _TIMING_WEIGHT * unrelated * float(np.mean(-np.expm1(-offsets_s / lag_s)))
+                    # A plan is a rate, and tasks are whole.
+                    timing += (_ROUNDING_TASKS * math.expm1(-length_s / lag_s)) ** 2
         return sampling, timing
 
     def _of_tasks(self, name: str, starts_s: Floats, starts: Floats, ends_s: Floats, ends: Floats) -> Floats:

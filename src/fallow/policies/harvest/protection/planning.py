@@ -26,8 +26,8 @@ _OTHERS_DRIFT, _GAIN_DRIFT = 0.01, 0.005
 _SURPRISE, _LASTING_SURPRISE = 3.5, 1.5
 _MOST_NOISE = 1e4
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
-_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.25, 0.1
-_SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.06, 0.06
+_WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.45, 0.1
+_SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.05, 0.08
 # While the load is under the reference a newcomer takes this much of it, so that other fallows notice and make room.
 _FOOTHOLD_SHARE, _NOTICED_SHARE = 0.12, 0.09
 _YIELD_SHARE, _LEAST_MARGIN_KEPT = 0.09, 0.35
@@ -92,7 +92,11 @@ class Planner:
         sampling, timing = self._forecast.scatter(share_out(row[1] / beliefs.thread_s_per_byte, claims))
         doubt = float(row @ np.array(beliefs.covariance) @ row)
         spread = math.sqrt(beliefs.noise * sampling + beliefs.gain**2 * timing + 0.5 * doubt)
-        margin = clamp(_CHEAP_SHARE * reference, beliefs.caution * _NARROW_MARGIN * spread, _WIDE_MARGIN * spread)
+        margin = clamp(
+            _CHEAP_SHARE * reference,
+            beliefs.caution * _NARROW_MARGIN * spread,
+            max(1.0, beliefs.caution) * _WIDE_MARGIN * spread,
+        )
         margin = min(margin, 0.6 * reference)
         # Whoever has more than the others aims lower than they do, so that fallows drift towards equal shares.
         lead = (own - beliefs.others) / max(own + beliefs.others, 1e-9)
@@ -163,7 +167,7 @@ class Planner:
         beliefs.crowding += max(self._is_shared(reference) - beliefs.crowding, -minutes / 3)
         if own * beliefs.gain > (reference - beliefs.others) / 2 > 0:
             excess = ((self._reading.load or 0.0) > reference) - _SHARE_ABOVE
-            beliefs.caution = clamp(beliefs.caution * math.exp(_CAUTION_PER_MINUTE * minutes * excess), 0.8, 2.0)
+            beliefs.caution = clamp(beliefs.caution * math.exp(_CAUTION_PER_MINUTE * minutes * excess), 0.8, 3.0)
         estimate.predict(np.eye(2).tolist(), np.diag(drifts).tolist())
         estimate.correct(busy, row, beliefs.noise * variance)
         estimate.constrain(0, 0.0, math.inf)

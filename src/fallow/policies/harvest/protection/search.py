@@ -10,15 +10,15 @@ from dataclasses import dataclass
 _FIRST_BYTES_PER_S, _LEAST_BYTES_PER_S = 7e6, 250e3
 _GROWTH, _CUT, _RETURN = 1.4, 0.75, 0.88
 # One overload may be an accident, so growth only slows to this until there is a second.
-_WARY_GROWTH = 1.12
+_WARY_GROWTH = 1.05
 # One reading that is less than this many times the reference may be noise, and several call for a mild cut.
 _CLEAR_OVERLOAD, _MILD_CUT = 5.0, 0.88
 # An overload far under the last one is likely to be others' doing, so the limit falls by no more than this.
 _LIMIT_KEPT = 0.9
 # Each calm round adds this share of a typical rate more than the one before. Small users gain more, in proportion.
-_CREEP, _TYPICAL_BYTES_PER_S = 0.006, 10e6
+_CREEP, _TYPICAL_BYTES_PER_S = 0.004, 10e6
 # A rate grows only once this share of it is really used.
-_USED_SHARE = 0.7
+_USED_SHARE = 0.8
 
 
 @dataclass

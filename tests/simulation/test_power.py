@@ -199,6 +199,8 @@ def test_cost_and_carbon_follow_their_series():
     Path("p.csv").write_bytes("Time;Price (EUR/kWh)\r\n0;1,0\r\n\r\n1h;0,5\r\n".encode("utf-16"))
     del scenario["power"]["price"]
     assert energy(scenario, {"power.price_file": "p.csv"})["cost"] == approx(0.4)
+    assert energy(scenario, {"power.price_file": write("p.csv", "price,time\n1,0\n0.5,1h\n")})["cost"] == approx(0.4)
+    assert "day number" in refusal(scenario, {"power.price_file": write("p.csv", "time,price\n45658,1\n45658.5,2\n")})
     assert "p.csv:3: the price is 'high'" in refusal(
         scenario, {"power.price_file": write("p.csv", "time,price\n0,1\n9,high\n")}
     )
@@ -267,7 +269,8 @@ def test_another_policys_key_is_noted_and_ignored():
 
 
 def test_a_policy_from_a_file_runs_and_its_mistakes_are_caught():
-    code = "from fallow.simulation import *\nclass Own(PowerPolicy):\n    def step(self, seen):\n        return {}\n"
+    code = "from fallow.simulation import PowerDecision, PowerPolicy\n"
+    code += "class Own(PowerPolicy):\n    def step(self, seen):\n        return {}\n"
     scenario = powered(swf(2, (0, 1, 100, 100)), policy="own.py:Own")
     write("own.py", code.format("PowerDecision(switch_off=seen.idle)"))
     assert counts(scenario) == (20_000 + 600 + 900, 1, 0)

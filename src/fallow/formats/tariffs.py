@@ -1,4 +1,4 @@
-"""A time series of prices or of carbon intensities: a table with times in its first column."""
+"""A time series of prices or of carbon intensities: a table with a column of times."""
 
 import re
 
@@ -10,22 +10,26 @@ from fallow.model.errors import InputError
 # A time from here on (1973) is a date.
 _FIRST_DATE_S = 1e8
 _MOST_ROWS = 1_000_000
+_DAY_NUMBER = re.compile(r"[345]\d{4}(?:[.,]\d*)?")
 
 
 def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[float, float], ...]:
-    """Each time with its value, from the second column or else the one named `what`. Dates count from `epoch_s`."""
+    """Each time with its value, from the only other column or the one named `what`. Dates count from `epoch_s`."""
     name, example = display_name(path), f"start it with the header time,{what}"
     try:
         table = from_table(path, ["time", "time_s", "date", what], decimal_comma="keep")
     except InputError as error:
         remedy = example if "header" in error.remedy else error.remedy.partition(", or give --")[0]
         raise InputError(error.cause, remedy, path=name, line=error.line) from None
-    named = [position for position, title in enumerate(table.columns) if position and what in title.casefold()]
-    if len(table.columns) < 2 or re.match(r"\s*\d", table.columns[0]) or (len(table.columns) > 2 and not named):
-        raise InputError(f"no column holds the {what}", example, path=name)
+    titles = [title.casefold() for title in table.columns]
+    when = next((position for position, title in enumerate(titles) if re.match("time|date", title)), 0)
+    others = [position for position in range(len(titles)) if position != when]
+    named = [position for position in others if what in titles[position]] or others
+    if len(named) != 1 or re.match(r"\s*\d", titles[when]):
+        raise InputError(f"no single column holds the {what}", example, path=name)
     rows: list[tuple[int | None, dict[str, str]]] = []
     for line, cells in table.rows:
-        rows.append((line, {"time": cells[0].strip(), what: cells[named[0] if named else 1].strip()}))
+        rows.append((line, {"time": cells[when].strip(), what: cells[named[0]].strip()}))
         if len(rows) > _MOST_ROWS:
             raise InputError(f"there are more than {_MOST_ROWS:,} rows", "keep the period's", path=name, line=line)
     if not rows:
@@ -43,4 +47,9 @@ def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[f
             steps.append((time_s, parse_cell(what, row[what], with_commas)))
         except InputError as error:
             raise error.at(name, line) from None
+    if titles[when] != "time_s" and all(_DAY_NUMBER.fullmatch(row["time"]) for _, row in rows):
+        cause = f"the time {rows[0][1]['time']} could be seconds or a spreadsheet's day number"
+        raise InputError(
+            cause, "save dates as 2025-01-31T12:00:00, or name the column time_s", path=name, line=rows[0][0]
+        )
     return tuple(steps)

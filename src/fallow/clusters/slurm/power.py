@@ -131,7 +131,7 @@ def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions
 
 def _node(record: dict[str, str], barred: str, remarks: str, now: float, *, is_held: bool) -> PoweredNode:
     flags = set(record.get("State", "UNKNOWN").upper().split("+"))
-    state = next((state for flag, state in _STATE_BY_FLAG.items() if flag in flags), "on")
+    state: PowerState = next((it for flag, it in _STATE_BY_FLAG.items() if flag in flags), "on")
     troubles = flags - _IN_SERVICE - _STATE_BY_FLAG.keys()
     if is_held:
         troubles.discard("RESERVED")

@@ -13,10 +13,10 @@ _SETTLING_S = 3 * 86400.0
 _WIDEST_SWING = 4.0
 _FEW_JOBS, _MOST_CONGESTION = 8, 4.0
 # The debts in switches from which reserves are woken less readily, and not at all.
-_WARY, _OVERSWITCHED = 1.5, 2.2
+_WARY, _OVERSWITCHED = 0.8, 1.5
 # Where the prices start, and stay while the accounts balance. A wait's is in mean allowances of energy per job.
 _WAIT_PRICE = 8.0
-_SWITCH_PRICE_S = 700.0
+_SWITCH_PRICE_S = 1500.0
 
 
 class _Account:

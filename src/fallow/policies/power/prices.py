@@ -20,7 +20,9 @@ _SWITCH_PRICE_S = 1500.0
 
 
 class _Account:
-    def __init__(self) -> None:
+    def __init__(self, most_share: float) -> None:
+        """While it is young, the account settles within `most_share` of its age."""
+        self._most_share = most_share
         self.allowed = self._debt = 0.0
 
     def pressure(self, spent: float, allowed: float, age_s: float) -> float:
@@ -28,7 +30,7 @@ class _Account:
         self.allowed += allowed
         if self.allowed <= 0:
             return 0.0
-        unit = self.allowed * min(0.12, _SETTLING_S / age_s)
+        unit = self.allowed * min(self._most_share, _SETTLING_S / age_s)
         self._debt = max(-_WIDEST_SWING * unit, min(_WIDEST_SWING * unit, self._debt + spent - allowed))
         return self._debt / unit
 
@@ -46,7 +48,7 @@ class Prices:
         self.has_overswitched = False
         self._saving, self._cycle_loss_s = saving, cycle_loss_s
         self._first_s = self._last_s = now_s
-        self._energy, self._switches = _Account(), _Account()
+        self._energy, self._switches = _Account(0.12), _Account(0.03)
         self.jobs = self._queued_sum = self._standby = self._asleep = 0
         # The cores that the peer would have on: the greatest number in use within its idle time, with expiry times.
         self._peer_peaks = deque([(cores, now_s + PEER_IDLE_S)])

@@ -30,6 +30,19 @@ DAX_3 = """<adag version="3.6">
   </job>
 </adag>
 """
+DAX_36 = """<adag version="3.6">
+  <executable name="make"><metadata key="size">2048</metadata><profile key="runtime">99</profile></executable>
+  <job id="a" name="make">
+    <metadata key="time">2.5</metadata><argument>-i <file name="given"/></argument><stdout name="f" link="output"/>
+    <uses name="f" link="output"><metadata key="size">100</metadata></uses>
+    <uses name="given" link="input"><metadata key="size">9</metadata></uses>
+  </job>
+  <job id="b" name="use">
+    <metadata key="time">at dawn</metadata><stdin name="f"/>
+    <profile namespace="pegasus" key="cores">2</profile><profile namespace="pegasus" key="runtime">4</profile>
+  </job>
+</adag>
+"""
 _FILES = [{"link": "input", "name": "given", "sizeInBytes": 9}, {"link": "output", "name": "f", "sizeInBytes": 100}]
 _TASKS = [
     {"name": "a", "id": "ID1", "children": ["b"], "runtimeInSeconds": 2.5, "files": _FILES},
@@ -51,7 +64,7 @@ def read(tmp_path, content):
     return read_workflow(path)
 
 
-@pytest.mark.parametrize("text", [DAX, DAX_3, WFFORMAT_14, WFFORMAT_15], ids=["dax2", "dax3", "1.4", "1.5"])
+@pytest.mark.parametrize("text", [DAX, DAX_3, DAX_36, WFFORMAT_14, WFFORMAT_15], ids=["dax2", "dax3", "dax3.6", "1.4", "1.5"])
 @pytest.mark.parametrize(
     "saved",
     [

@@ -121,6 +121,16 @@ def test_nodes_are_acquired_only_as_far_as_the_deadline_needs(scheduler, loops):
     assert [(o["peak_nodes"], o["deadlines_missed"]) for o in outcomes] == [(1, 0), (3, 0), (8, 1)]
 
 
+@pytest.mark.parametrize("loops", ["merged", "separate"])
+@pytest.mark.parametrize("scheduler", ["list", "heft", "locality"])
+def test_a_node_goes_as_soon_as_its_last_file_has_arrived(scheduler, loops):
+    parts = [task(f"part{n}", 100, writes={f"f{n}": 100}) for n in range(3)]
+    workflow = graph(*parts, task("join", 1000, "f0 f1 f2"))
+    arrivals = [FlowArrival(workflow, 0, deadline_s=1)]
+
+    assert result(arrivals, nodes(3), scheduler, is_elastic=True, loops=loops)["node_s"] == 1102 + 2 * 102
+
+
 def test_a_node_is_asked_for_in_time_for_a_wide_stage():
     assert result(fork(100, 0, 4, 50), nodes(4, startup_s=20), "locality", is_elastic=True)["makespan_s"] < 20 + 150.1
 

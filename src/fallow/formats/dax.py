@@ -1,5 +1,6 @@
 """Pegasus DAX, versions 2 and 3."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from fallow.model.errors import InputError
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 
 _JOB_TAGS = ("job", "dag", "dax")
+_STREAM_LINKS = {"stdin": "input", "stdout": "output", "stderr": "output"}
 _LARGEST = 1e18
 
 
@@ -56,10 +58,11 @@ class _Reader:
         self.parents: dict[str, list[str]] = {}
         self.references: dict[str, int] = {}  # The line on which an edge first names each job.
         self._child = ""
-        self._profile_key = ""
+        self._output = ""  # What the last <uses> named, if the job writes it.
+        self._text_key = ""  # What the text of the open <profile> or <metadata> gives.
 
     def visit(self, tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
-        self._profile_key = ""
+        self._text_key = ""
         if not around:
             if tag != "adag":
                 raise InputError(f"this XML starts with <{tag}>, not with a DAX's <adag>", "give WfFormat, DAX or TOML")
@@ -67,15 +70,8 @@ class _Reader:
             self.jobs.append(_Job(_required(tag, attributes, "id"), attributes.get("name", ""), line))
             for key in ("runtime", "cores"):
                 self._set(key, attributes.get(key))
-        elif tag == "uses" and around[-1] in _JOB_TAGS and self.jobs:
-            name, link = attributes.get("name") or _required(tag, attributes, "file"), attributes.get("link")
-            if link in ("input", "inout"):
-                self.jobs[-1].inputs.append(name)
-            if link in ("output", "inout"):
-                size = _amount("size", attributes.get("size"))
-                self.jobs[-1].sizes_bytes[name] = None if size is None else round(size)
-        elif tag == "profile" and around[-1] in _JOB_TAGS and self.jobs:
-            self._profile_key = attributes.get("key", "")
+        elif len(around) > 1 and around[1] in _JOB_TAGS:
+            self._visit_in_job(tag, attributes, around[-1])
         elif tag == "child" or (tag == "parent" and around[-1] == "child"):
             name = _required(tag, attributes, "ref")
             self.references.setdefault(name, line)
@@ -84,17 +80,43 @@ class _Reader:
             else:
                 self.parents.setdefault(self._child, []).append(name)
 
+    def _visit_in_job(self, tag: str, attributes: dict[str, str], parent: str) -> None:
+        job, key = self.jobs[-1], attributes.get("key", "")
+        if tag in ("uses", *_STREAM_LINKS) and parent in _JOB_TAGS:
+            name = attributes.get("name") or _required(tag, attributes, "file")
+            link = _STREAM_LINKS.get(tag, attributes.get("link"))
+            if link in ("input", "inout"):
+                job.inputs.append(name)
+            self._output = name if link in ("output", "inout") else ""
+            if self._output:
+                job.sizes_bytes.setdefault(name, None)
+                self._set("size", attributes.get("size"))
+        elif tag in ("profile", "metadata") and parent in _JOB_TAGS and key in ("runtime", "cores"):
+            self._text_key = key
+        elif (tag, key) == ("metadata", "time") and parent in _JOB_TAGS and job.time_s is None:
+            self._text_key = key
+        elif (tag, parent, key) == ("metadata", "uses", "size") and self._output:
+            self._text_key = key
+
     def take_text(self, text: str) -> None:
-        """DAX 3 gives run times and cores as the text of a <profile>."""
-        if self._profile_key and text.strip():
-            self._set(self._profile_key, text)
-            self._profile_key = ""
+        if self._text_key == "time":
+            # Pegasus's manual writes run times so, but the key is the author's own and may hold anything.
+            with contextlib.suppress(InputError):
+                self._set("runtime", text)
+            self._text_key = ""
+        elif self._text_key and text.strip():
+            self._set(self._text_key, text)
+            self._text_key = ""
 
     def _set(self, key: str, text: str | None) -> None:
+        if (amount := _amount(key, text)) is None:
+            return
         if key == "runtime":
-            self.jobs[-1].time_s = _amount(key, text)
+            self.jobs[-1].time_s = amount
         elif key == "cores":
-            self.jobs[-1].cores = max(1, math.ceil(_amount(key, text) or 1))
+            self.jobs[-1].cores = max(1, math.ceil(amount))
+        else:
+            self.jobs[-1].sizes_bytes[self._output] = round(amount)
 
 
 def _required(tag: str, attributes: dict[str, str], key: str) -> str:

@@ -93,7 +93,8 @@ class _UnusedNodes:
             return is_last or any(file in other.awaited for other in state.nodes.values()) or is_about_to_go(file)
 
         def is_about_to_go(file: int) -> bool:
-            return any(file in state.reads[task] for task, _ in decision.assign + decision.start)
+            placed = decision.assign + decision.start
+            return any(number not in state.holders[file] and file in state.reads[task] for task, number in placed)
 
         needed = self._needed.setdefault(node.number, [])
         while needed and not is_needed_here(needed[-1]):

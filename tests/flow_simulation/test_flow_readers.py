@@ -64,7 +64,9 @@ def read(tmp_path, content):
     return read_workflow(path)
 
 
-@pytest.mark.parametrize("text", [DAX, DAX_3, DAX_36, WFFORMAT_14, WFFORMAT_15], ids=["dax2", "dax3", "dax3.6", "1.4", "1.5"])
+@pytest.mark.parametrize(
+    "text", [DAX, DAX_3, DAX_36, WFFORMAT_14, WFFORMAT_15], ids=["dax2", "dax3", "dax3.6", "1.4", "1.5"]
+)
 @pytest.mark.parametrize(
     "saved",
     [

@@ -2,11 +2,14 @@
 
 import csv
 import json
+import shutil
 import sys
 
 import pytest
 
+from fallow.api.reports import report
 from fallow.cli.main import main
+from fallow.model.errors import InputError
 
 DIAMOND = """
 [[task]]
@@ -93,6 +96,34 @@ def test_a_stream_gets_a_report(flow, tmp_path):
         rows = list(csv.DictReader(file))
     assert [row["task"] for row in rows if row["outcome"] == "lost"] == ["slow"]
     assert "'=<b>$quick$" in [row["task"] for row in rows]
+
+    report("run", out="again.html")
+    assert (tmp_path / "again.html").read_text().count("<img") == 2
+    assert (tmp_path / "again-plots/gantt.png").read_bytes() == (tmp_path / "run/plots/gantt.png").read_bytes()
+
+
+def test_saved_simulations_are_compared_and_a_damaged_one_is_refused(flow, tmp_path):
+    flow("simulate flow.toml --nodes 1 --out one")
+    shutil.copytree("one", "two")
+    page, _ = report(["one", "two"], out="both.html", length_s=20)
+
+    assert '<th scope="row">Makespan</th><td>1m12s</td><td>1m12s</td>' in page.read_text()
+    with pytest.raises(InputError, match="each kind by itself"):
+        report(["one", "."])
+    (tmp_path / "two/nodes.csv").write_text("node,asked_s,ready_s,end_s,has_failed\n0,0,0,soon,0\n")
+    with pytest.raises(InputError, match=r"nodes\.csv:2: "):
+        report("two")
+    (tmp_path / "one/result.json").write_text("{}")
+    with pytest.raises(InputError, match="do not belong to one simulation"):
+        report("one")
+
+
+def test_the_users_own_files_are_not_overwritten(flow, tmp_path):
+    (tmp_path / "tasks.csv").write_text("mine")
+    status, _, err = flow("simulate flow.toml --out .")
+
+    assert (status, (tmp_path / "tasks.csv").read_text()) == (2, "mine")
+    assert "tasks.csv: the results would overwrite this file" in err
 
 
 @pytest.mark.parametrize(

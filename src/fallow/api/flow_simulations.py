@@ -8,9 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fallow.api.reports import check_plot_format
+from fallow.api.reports import check_plot_format, page_and_plots
 from fallow.formats.fan_out import expand
 from fallow.formats.flow import Flow
+from fallow.formats.flow_folder import check_flow_folder, write_flow_folder
 from fallow.formats.workflows import read_graph_or_steps, read_workflow
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
@@ -102,7 +103,7 @@ def simulate_flow(
 ) -> dict[str, Any]:
     """Simulate one or several workflows, and return what `fallow flow simulate --json` prints.
 
-    With `out`, that folder gets `result.json`, `tasks.csv`, `report.html` and its plots.
+    With `out`, that folder gets `result.json`, tables of tasks, nodes and transfers, `report.html` and its plots.
     """
     options, stream = options or FlowPolicyOptions(), stream or FlowStream()
     policy = make_flow_policy(options)
@@ -116,15 +117,16 @@ def simulate_flow(
         _check_widths(workflow, world.cores_per_node)
     arrivals = arrivals_of(workflows, stream, world.seed)
     if out is not None:
-        Path(out).mkdir(parents=True, exist_ok=True)
+        check_flow_folder(Path(out))
     run = FlowSimulation(arrivals, world, policy, options.is_elastic).run(progress)
     result = flow_result(run, options.scheduler, options.is_elastic)
     if out is not None:
-        from fallow.report.flow_document import write_flow_files
+        from fallow.report.flow_document import write_flow_page
 
         given = {**asdict(world), **asdict(options), **asdict(stream)}
-        settings = {key: str(value) for key, value in given.items() if value not in (None, (), [])}
-        write_flow_files(run, result, settings, Path(out), plot_format)
+        settings = {key: value for key, value in given.items() if value not in (None, (), [])}
+        saved = write_flow_folder(Path(out), run, result, settings)
+        write_flow_page([saved], *page_and_plots(Path(out, "report.html")), plot_format)
     return result
 
 

@@ -34,7 +34,9 @@ def report(
     `out` is the page, or a folder for `report.html`; by default the first of `folders`. `from_s` and `length_s` zoom
     the plots, in the times of `jobs.csv`.
     """
+    from fallow.formats.flow_folder import is_flow_folder
     from fallow.report.document import period_of, write_document
+    from fallow.report.flow_document import load_flow_runs, write_flow_page
     from fallow.report.runs import load_runs
 
     paths = [Path(folders)] if isinstance(folders, str | os.PathLike) else [Path(folder) for folder in folders]
@@ -44,6 +46,13 @@ def report(
             f"a report shows 1 to {MAX_COMPARED_RUNS} runs, not {len(paths)}", "for more, use fallow sweep"
         )
     page, plots = page_and_plots(Path(out or paths[0]))
-    runs = load_runs(paths)
-    write_document(runs, period_of(runs, from_s, length_s), page, plots, plot_format)
+    others = [path for path in paths if not is_flow_folder(path)]
+    if not others:
+        write_flow_page(load_flow_runs(paths), page, plots, plot_format, from_s, length_s)
+    elif len(others) < len(paths):
+        cause = "this is not a simulation of workflows, and another of the folders is"
+        raise InputError(cause, "report on each kind by itself", path=others[0])
+    else:
+        runs = load_runs(paths)
+        write_document(runs, period_of(runs, from_s, length_s), page, plots, plot_format)
     return page, plots

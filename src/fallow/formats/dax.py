@@ -91,12 +91,10 @@ class _Reader:
             if self._output:
                 job.sizes_bytes.setdefault(name, None)
                 self._set("size", attributes.get("size"))
-        elif tag in ("profile", "metadata") and parent in _JOB_TAGS and key in ("runtime", "cores"):
-            self._text_key = key
-        elif (tag, key) == ("metadata", "time") and parent in _JOB_TAGS and job.time_s is None:
-            self._text_key = key
-        elif (tag, parent, key) == ("metadata", "uses", "size") and self._output:
-            self._text_key = key
+        elif tag in ("profile", "metadata"):
+            of_job = parent in _JOB_TAGS and (key in ("runtime", "cores") or (key == "time" and job.time_s is None))
+            of_output = (parent, key) == ("uses", "size") and self._output
+            self._text_key = key if of_job or of_output else ""
 
     def take_text(self, text: str) -> None:
         if self._text_key == "time":

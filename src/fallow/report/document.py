@@ -153,7 +153,7 @@ def figure_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
     """The settings in which the runs differ, then their figures: a label, and a value for each run."""
     settings = _settings(runs)
     differing = [name for name in _keys(settings) if len({values.get(name) for values in settings}) > 1]
-    return _side_by_side(
+    return side_by_side(
         [
             {name: Path(values.get(name, "-")).name for name in differing} | headline_figures(run.result)
             for run, values in zip(runs, settings, strict=True)
@@ -162,12 +162,12 @@ def figure_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
 
 
 def setting_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
-    return _side_by_side(_settings(runs))
+    return side_by_side(_settings(runs))
 
 
 def _settings(runs: Sequence[SavedRun]) -> list[dict[str, str]]:
     return [{name: str(value) for name, value in run.settings.items()} for run in runs]
 
 
-def _side_by_side(tables: Sequence[Mapping[str, str]]) -> list[list[str]]:
+def side_by_side(tables: Sequence[Mapping[str, str]]) -> list[list[str]]:
     return [[key, *(table.get(key, "-") for table in tables)] for key in _keys(tables)]

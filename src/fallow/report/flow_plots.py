@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from fallow.model.flow_run import FlowAttempt, FlowRun
+from fallow.formats.flow_folder import SavedFlowRun, TaskRow
 from fallow.model.units import format_size
 from fallow.report.drawing import Period, colour_of, new_figure
 from fallow.report.plots import mean_of_spans, mean_of_steps
@@ -23,8 +23,8 @@ _MOST_OUTLINED = 3000
 _Bar = tuple[float, float, float, float]  # From when, until when, its lowest row and its height.
 
 
-def draw_flow_gantt(run: FlowRun, period: Period) -> Figure:
-    cores, places = run.world.cores_per_node, _places(run)
+def draw_flow_gantt(run: SavedFlowRun, period: Period) -> Figure:
+    cores, places = run.cores_per_node, _places(run)
     rows = max(places.values()) + 1
     figure = new_figure(min(8.0, 2.2 + 0.11 * rows * cores))
     axes = figure.subplots()
@@ -63,17 +63,17 @@ def draw_flow_gantt(run: FlowRun, period: Period) -> Figure:
     return figure
 
 
-def draw_nodes_held(run: FlowRun, period: Period) -> Figure:
+def draw_nodes_held(run: SavedFlowRun, period: Period) -> Figure:
     figure = new_figure(2.8)
     axes = figure.subplots()
     edges_s = period.edges_s(_TIME_BINS)
     asked_s, ready_s, end_s = np.array([(lease.asked_s, lease.ready_s, lease.end_s) for lease in run.leases]).T
-    started_s, ended_s, cores = np.array([(a.start_s, a.end_s, _width(run, a)) for a in run.attempts]).T
+    started_s, ended_s, cores = np.array([(a.start_s, a.end_s, a.cores) for a in run.attempts]).T
     ones = np.ones(len(end_s))
     for label, colour, means in (
         ("Starting", _STARTING, mean_of_spans(asked_s, end_s, ones, edges_s)),
         ("Held and idle", _WAITING, mean_of_spans(ready_s, end_s, ones, edges_s)),
-        ("Busy", colour_of(0), mean_of_spans(started_s, ended_s, cores / run.world.cores_per_node, edges_s)),
+        ("Busy", colour_of(0), mean_of_spans(started_s, ended_s, cores / run.cores_per_node, edges_s)),
     )[not (ready_s > asked_s).any() :]:
         axes.stairs(means, period.in_units(edges_s), fill=True, color=colour, label=label)
     axes.set(ylabel="Nodes")
@@ -83,7 +83,7 @@ def draw_nodes_held(run: FlowRun, period: Period) -> Figure:
     return figure
 
 
-def draw_data_moved(run: FlowRun, period: Period) -> Figure | None:
+def draw_data_moved(run: SavedFlowRun, period: Period) -> Figure | None:
     if not any(transfer.moved_bytes for transfer in run.transfers):
         return None
     figure = new_figure(2.6)
@@ -98,31 +98,26 @@ def draw_data_moved(run: FlowRun, period: Period) -> Figure | None:
     return figure
 
 
-def _kind(run: FlowRun, attempt: FlowAttempt) -> str:
-    workflow = run.arrivals[attempt.flow].workflow
-    task = workflow.tasks[attempt.task]
-    return workflow.name if len(run.arrivals) > 1 else task.step or task.name
+def _kind(run: SavedFlowRun, attempt: TaskRow) -> str:
+    workflows = run.result["workflows"]
+    return str(workflows[attempt.workflow - 1]["name"]) if len(workflows) > 1 else attempt.step or attempt.task
 
 
-def _width(run: FlowRun, attempt: FlowAttempt) -> int:
-    return run.arrivals[attempt.flow].workflow.tasks[attempt.task].cores
-
-
-def _places(run: FlowRun) -> dict[int, int]:
+def _places(run: SavedFlowRun) -> dict[int, int]:
     """A node takes the row of one that has gone, so that the chart is as high as the platform's peak."""
     leases = sorted(run.leases)
     taken = _lowest_free([(lease.asked_s, lease.end_s, 1) for lease in leases])
     return {lease.node: rows[0] for lease, rows in zip(leases, taken, strict=True)}
 
 
-def _cores(run: FlowRun) -> list[list[int]]:
+def _cores(run: SavedFlowRun) -> list[list[int]]:
     by_node: dict[int, list[int]] = {}
     for position in sorted(range(len(run.attempts)), key=lambda p: (run.attempts[p].held_s, run.attempts[p].end_s)):
         by_node.setdefault(run.attempts[position].node, []).append(position)
     cores: dict[int, list[int]] = {}
     for positions in by_node.values():
         attempts = [run.attempts[position] for position in positions]
-        cores.update(zip(positions, _lowest_free([(a.held_s, a.end_s, _width(run, a)) for a in attempts]), strict=True))
+        cores.update(zip(positions, _lowest_free([(a.held_s, a.end_s, a.cores) for a in attempts]), strict=True))
     return [cores[position] for position in range(len(run.attempts))]
 
 

@@ -63,11 +63,15 @@ class SavedRun:
 
 
 def load_runs(folders: Sequence[Path]) -> list[SavedRun]:
+    return list(map(_load, folders, run_names(folders)))
+
+
+def run_names(folders: Sequence[Path]) -> list[str]:
     names = [folder.resolve().name for folder in folders]
     if len(set(names)) < len(names):
         names = [str(folder) for folder in folders]
     # A name that is not valid text cannot be drawn.
-    return [_load(folder, name.encode(errors="replace").decode()) for folder, name in zip(folders, names, strict=True)]
+    return [name.encode(errors="replace").decode() for name in names]
 
 
 def _load(folder: Path, name: str) -> SavedRun:

@@ -22,6 +22,7 @@ def test_status_says_why_a_sensor_fails_and_the_driver_goes_on(local):
 
     until(lambda: "backs off" in why(local) and local.counts()["running"] == 1)
     assert "the command sensor fails: it gave 'oops', which is not a load" in why(local)
+    assert [event["kind"] for event in local.json("events")] == ["sensor"]
     local.fallow("cancel", "c")
     local.assert_nothing_is_left()
 

@@ -1,6 +1,7 @@
 """A script that was written for CiGri, given a new address and password."""
 
 import json
+import time
 
 from support.user import until
 
@@ -38,7 +39,9 @@ def test_submit_follow_mend_add_and_cancel(server):
     assert [it["state"] for it in page["items"] + rest["items"]] == ["terminated", "event", "terminated"]
     (event,) = get("/campaigns/1/events")["items"]
     assert (event["code"], get(f"/events/{event['id']}")) == ("EXIT_ERROR", event)
-    assert get(f"/jobs/{event['job_id']}")["return_code"] == 4
+    job = get(f"/jobs/{event['job_id']}")
+    assert (job["return_code"], job["stop_time"]) == (4, event["date_open"])
+    assert time.mktime(time.strptime(event["date_open"], "%Y-%m-%d %H:%M:%S")) >= created.json()["submission_time"]
     assert [get(f"/jobs/{event['job_id']}/{it}")["output"] for it in ("stdout", "stderr")] == ["out b\n", "no b\n"]
 
     (user.folder / "mended").touch()

@@ -113,6 +113,19 @@ def test_watch_a_campaign_read_a_failure_retry_and_cancel(server, page):
     restarted.stop()
 
 
+def test_a_workflow_shows_names_and_why_a_task_did_not_run(server, page):
+    (server.user.folder / "flow.toml").write_text(
+        'task = [{name = "fit", run = "exit 3"}, {name = "plot", run = "true", after = ["fit"]}]'
+    )
+    server.user.fallow("flow", "run", "flow.toml", "--name", "w", status=1)
+    page.goto(f"{server.url}/#token={server.token}")
+    page.get_by_role("link", name="w", exact=True).last.click()
+
+    expect(page.locator("tbody tr").last).to_have_text(re.compile("2cancelledplottrue.*depends on a task that failed"))
+    page.get_by_role("link", name="fit", exact=True).click()
+    expect(page.get_by_role("dialog").get_by_role("heading")).to_have_text("fit")
+
+
 def test_a_colleague_searches_in_a_narrow_dark_window_and_cannot_steer(finished, page):
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme="dark")

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import signal
 import stat
 import subprocess
 
@@ -135,8 +136,8 @@ def test_a_terminal_gets_the_link_and_the_tunnel(local):
         shown += os.read(screen, 4096).decode()
     port = re.search(r"127\.0\.0\.1:(\d+)", shown)[1]
     assert "cannot be used" in local.fallow("serve", "--port", port, status=2).said
-    process.terminate()
-    process.wait()
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
     os.close(screen)
 
     assert f"http://127.0.0.1:{port}/#token={(local.home / 'token').read_text().strip()}" in shown

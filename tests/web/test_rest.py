@@ -1,8 +1,12 @@
 """The REST API and the metrics, on a real server."""
 
+import dataclasses
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fallow import CampaignOptions
+from fallow.web.bodies import Submission
 from support.user import GATED, until
 
 
@@ -98,6 +102,25 @@ def test_simulations_are_listed_compared_and_drawn(finished):
     assert names == ["runs/auto", "runs/fill"]
     assert ["harvest.controller", "auto", "fill"] in comparison["figures"]
     assert finished.owner.get("/api/simulations/plots/harvest", params={"name": names}).content[1:4] == b"PNG"
+
+
+def test_a_body_takes_every_option_but_those_that_the_manual_names():
+    of_files = {"params", "table", "encoding", "decimal_comma", "jdl", "input", "size_of"}
+    options = {field.name for field in dataclasses.fields(CampaignOptions)}
+
+    assert options - Submission.model_fields.keys() == {"driver", "on", *of_files}
+
+
+def test_a_program_protects_the_file_server_and_names_no_file_to_be_read(server):
+    (server.user.folder / "export A=set").write_text("export A=read")
+    body = {"command": "echo {x}{y} $A", "name": "c", "product": {"x": [1, 2], "y": ["a"]}, "protect": "."}
+
+    assert server.owner.post("/api/campaigns", json=body | {"controller": "own.py:Own"}).status_code == 400
+    assert server.owner.post("/api/campaigns", json=body | {"setup": "export A=set"}).status_code == 201
+    until(lambda: server.get("/api/campaigns/c")["state"] == "done")
+    assert server.owner.get("/api/campaigns/c/tasks/2/stdout").text == "2a set\n"
+    assert server.get("/api/campaigns/c/details")["protect"] == str(server.user.folder)
+    assert server.get("/api/clusters/local/timeline")[-1]["load_reference"] >= 10
 
 
 def test_a_program_submits_and_steers_a_campaign(server):

@@ -17,6 +17,8 @@ jobs = { values = [1000000001, 1000000002] }
 "path.task" = { dictionary = "numbers", probability = 0.8 }
 "path.campaign" = { dictionary = "numbers", probability = 0.8 }
 "path.job" = { dictionary = "jobs", probability = 0.8 }
+# A made-up folder might exist, and would be written in.
+"body.protect" = ""
 
 [[operations]]
 include-tag = "clusters"

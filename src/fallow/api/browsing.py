@@ -46,6 +46,11 @@ class CampaignDetails(Struct, frozen=True, kw_only=True):
     time_s: float | None
     retries: int
     slots: int | None
+    gpus: int
+    deadline: float | None  # seconds since 1970
+    protect: str | None
+    controller: str | None  # None: the cluster's
+    is_workflow: bool  # its tasks have names, and resources of their own
 
 
 class TaskRow(TaskStatus, frozen=True, kw_only=True):
@@ -75,6 +80,11 @@ def details(name: str) -> CampaignDetails:
         time_s=terms.time_s,
         retries=terms.retries,
         slots=terms.slots,
+        gpus=terms.gpus,
+        deadline=terms.deadline,
+        protect=terms.protect,
+        controller=terms.controller,
+        is_workflow=spec.flow is not None,
     )
 
 

@@ -25,11 +25,16 @@ from fallow.store.journal import DriverState, Entry
 _CLOSABLE = ("failures", "notice")
 _MARK = "closed."
 # Notices of what fallow has dealt with by itself, or of what another event says already.
-_NEEDS_NOBODY = ("tasks are suspended", "had to run again", "): moved to ", "depending on one that failed")
+_NEEDS_NOBODY = (
+    *("tasks are suspended", "had to run again", "): moved to ", "depending on one that failed"),
+    *("stayed on the nodes", "idle cores will not do"),
+)
+# Of the reasons why work waits, those that time does not cure.
+_UNSAVED, _BLIND = "the state cannot be saved", "so fallow backs off"
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """`kind` is failures, paused, stalled, no_driver, cluster, stopped, damage or notice."""
+    """`kind` is failures, paused, stalled, no_driver, disk, cluster, sensor, stopped, damage or notice."""
 
     id: int = 0  # the same for as long as the event lasts
     kind: str
@@ -108,6 +113,8 @@ def _conditions(
             yield "", event("stopped", f"the operator has stopped fallow: {stop}")
         if status.driver is None and spec.driver != "tick":
             yield "", event("no_driver", "no driver is alive", f"`fallow wait {name}` starts one")
+        if status.why.startswith(_UNSAVED):
+            yield "", event("disk", status.why, "make room there, or have your quota raised")
         driver = entries.get("driver")
         if isinstance(driver, DriverState) and (watch := driver.watches.get(spec.id)) and watch.told == "stalled":
             yield (
@@ -116,7 +123,12 @@ def _conditions(
             )
         for place in spec.terms.all_clusters:
             saved, cluster = entries.get(f"cluster/{place}"), cluster_name(place)
-            if isinstance(saved, ClusterState) and (trouble := trouble_of(saved)):
+            if not isinstance(saved, ClusterState):
+                continue
+            if _BLIND in saved.reason:
+                found = event("sensor", f"on {cluster}, {saved.reason}", "mend the sensor, or choose another")
+                yield place, replace(found, cluster=cluster)
+            if trouble := trouble_of(saved):
                 message = next((it for it in notices if it.endswith(trouble)), f"on {cluster}, {trouble}")
                 notices = [notice for notice in notices if notice != message]
                 found = event("cluster", message, f"run `fallow cluster check {cluster}`")

@@ -123,6 +123,9 @@ class Snapshot:
         state = self.state_of(task)
         attempt = self._running.get(task) or (self._reader.record_at(entry.offset) if entry else {})
         outcome, exit_code = attempt.get("outcome"), attempt.get("exit_code")
+        cause = None if outcome in (None, "done") else describe(str(outcome), exit_code, attempt.get("cause", ""))
+        if task < len(self._codes) and self._codes[task] == _BARRED:
+            cause = "it depends on a task that failed"
         status = TaskStatus(
             task,
             state,
@@ -131,7 +134,7 @@ class Snapshot:
             attempt.get("cluster"),
             attempt.get("node"),
             outcome,
-            None if outcome in (None, "done") else describe(str(outcome), exit_code, attempt.get("cause", "")),
+            cause,
             attempt.get("run_s"),
             attempt.get("peak_bytes"),
             self._rows.row(task)[1] if self._rows else None,

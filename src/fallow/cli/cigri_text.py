@@ -74,7 +74,7 @@ def events(items: Sequence[Document]) -> Iterator[str]:
     for it in items:
         job = f" of job {it['job_id']}" if it["job_id"] else ""
         cluster = f" on {it['cluster_name']}" if it["cluster_name"] else ""
-        yield f"{it['id']}: ({it['state']}) {it['code']}{job}{cluster}"
+        yield f"{it['id']}: ({it['state']}) {it['code']}{job} at {it['date_open']}{cluster}"
         yield from (f"  {line}" for line in it["message"].splitlines())
 
 

@@ -66,6 +66,8 @@ def add(
     occasions = [word for words in on or () for word in words.split(",")]
     notifications.add_target(address, command=command, on=occasions, campaign=campaign)
     list_(as_json)
+    if campaign is not None and campaign not in campaign_names():
+        say(f"There is no campaign {campaign!r} yet. This target hears only of one with exactly that name.")
     say("Try it with `fallow notify test`.")
 
 

@@ -1,6 +1,5 @@
 """`fallow serve` and `fallow token`."""
 
-import contextlib
 import shlex
 import socket
 import sys
@@ -51,8 +50,7 @@ def serve(
         if as_json:
             show_json(where)
             sys.stdout.flush()
-        with contextlib.suppress(KeyboardInterrupt):
-            server.serve(application, listener)
+        server.serve(application, listener)
 
 
 def _invite(port: int, target: str) -> None:

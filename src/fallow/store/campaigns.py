@@ -67,6 +67,14 @@ def read_status(folder: Path, campaign_id: str) -> CampaignStatus | None:
     return None
 
 
+def status_changed_s(folder: Path) -> float | None:
+    """When a driver last had something new to say, in seconds since 1970."""
+    for epoch in _status_epochs(folder):
+        with contextlib.suppress(FileNotFoundError):
+            return (folder / f"status.{epoch}").stat().st_mtime
+    return None
+
+
 def write_status(folder: Path, epoch: int, campaign_id: str, status: CampaignStatus) -> None:
     """In place: it can be derived again, and so needs neither a sync nor a new file each time."""
     data = records.encode(records.header("status", id=campaign_id, **msgspec.to_builtins(status)))

@@ -3,9 +3,10 @@
 import json
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Duration = Annotated[str | None, Field(examples=["10m"])]
+Cell = str | int | float
 Size = Annotated[str | None, Field(examples=["2GB"])]
 
 
@@ -47,15 +48,29 @@ class Changes(_Body):
     checkpoint: str | None = None
     checkpoint_time: Duration = None
     env: dict[str, str] | None = None
+    refresh_env: bool | None = None
+    setup: Annotated[str | None, Field(description="Commands, and never a file's name.")] = None
+    shell: str | None = None
+    protect: Annotated[str | None, Field(description="A folder on the file server, or empty for none.")] = None
+    controller: Annotated[str | None, Field(pattern=r"^[a-z0-9_-]+$", description="A name, and never a file.")] = None
+    controller_parameters: dict[str, Cell | bool] | None = None
+
+    @field_validator("setup")
+    @classmethod
+    def _as_commands(cls, text: str | None) -> str | None:
+        """`--setup` would read a file of that name."""
+        return text and f"{text}\n"
 
 
 class Submission(Changes):
-    """The tasks come as `values` or as a `range`. They get the server's environment, and by default its folder."""
+    """The tasks come as `values`, `range` or `product`. They get the server's environment and, by default, folder."""
 
     command: Annotated[str | None, Field(examples=["echo {}"])] = None
     name: str | None = None
-    values: list[str | int | float] | list[dict[str, str | int | float]] | None = None
+    values: list[Cell] | list[dict[str, Cell]] | None = None
     range: Annotated[str | None, Field(examples=["1-10"])] = None
+    product: dict[str, list[Cell]] | None = None
+    size: str | None = None
     folder: str | None = None
     stdout: str | None = None
     output: list[str] | None = None

@@ -1,9 +1,11 @@
 """Events as CiGri shows and closes them."""
 
 from fallow.api import campaigns, events, watching
-from fallow.api.cigri.shapes import Document, accepted, cluster_numbers, job_number, numbered_campaigns, spec_of
+from fallow.api.cigri import jobs
+from fallow.api.cigri.shapes import Document, accepted, cluster_numbers, date, job_number, numbered_campaigns, spec_of
 from fallow.api.events import Event
 from fallow.model.errors import UnknownName
+from fallow.store.campaigns import status_changed_s
 from fallow.store.home import Home
 
 # By fallow's kind. Those that are not of class job or campaign concern every campaign.
@@ -12,7 +14,9 @@ _CLASS_AND_CODE = {
     "paused": ("campaign", "BLACKLIST"),
     "cluster": ("cluster", "CLUSTER_UNAVAILABLE"),
     "stopped": ("cluster", "CLUSTER_MANUALLY_DISABLED"),
+    "sensor": ("cluster", "SENSOR_ERROR"),
     "no_driver": ("log", "NO_DRIVER"),
+    "disk": ("log", "STATE_NOT_SAVED"),
 }
 
 
@@ -65,6 +69,14 @@ def _all(*, closed_too: bool) -> list[Document]:
     return [_item(numbers[it.campaign], it) for it in events.events(closed_too=closed_too) if it.campaign in numbers]
 
 
+def _date_open(number: int, event: Event) -> str:
+    """When the first of its tasks failed. Other events are not stored, and date from the status that shows them."""
+    attempts = jobs.task(number, event.tasks[0])["execution"] if event.tasks else []
+    if attempts and attempts[0]["stop_time"]:
+        return str(attempts[0]["stop_time"])
+    return date(status_changed_s(Home.find().campaigns / event.campaign) or spec_of(number).submitted)
+
+
 def _item(number: int, event: Event) -> Document:
     kind, code = _CLASS_AND_CODE.get(event.kind, ("campaign", event.kind.upper()))
     for word, own_code in (("the prologue", "PROLOG_EXIT_ERROR"), ("the epilogue failed", "EPILOG_EXIT_ERROR")):
@@ -77,7 +89,7 @@ def _item(number: int, event: Event) -> Document:
         "job_id": job_number(number, event.tasks[0]) if event.tasks else None,
         "cluster_id": cluster_numbers().get(event.cluster or ""),
         "cluster_name": event.cluster,
-        "date_open": None,
+        "date_open": _date_open(number, event),
         "message": "\n".join([event.message, *event.stderr_tail.strip().splitlines()[-5:]]),
         "parent": None,
         "state": "open" if event.is_open else "closed",

@@ -2,10 +2,18 @@
 
 import contextlib
 import itertools
-import time
 
 from fallow.api import campaigns, results
-from fallow.api.cigri.shapes import Document, accepted, campaign_and_task, cluster_numbers, job_number, links, spec_of
+from fallow.api.cigri.shapes import (
+    Document,
+    accepted,
+    campaign_and_task,
+    cluster_numbers,
+    date,
+    job_number,
+    links,
+    spec_of,
+)
 from fallow.api.snapshot import Snapshot
 from fallow.model.errors import InputError, UnknownName
 from fallow.model.status import TaskStatus
@@ -87,10 +95,7 @@ def _item(number: int, status: TaskStatus, attempt: Record, rows: TaskList, path
 
 
 def _job(number: int, status: TaskStatus, attempt: Record, line: str) -> Document:
-    def date(after_s: float) -> str | None:
-        started = attempt.get("started")
-        return None if started is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(started + after_s))
-
+    started = attempt.get("started")
     return {
         "id": job_number(number, status.id),
         "campaign_id": number,
@@ -104,6 +109,6 @@ def _job(number: int, status: TaskStatus, attempt: Record, line: str) -> Documen
         "node_name": status.node,
         "return_code": status.exit_code,
         "attempts": status.attempts,
-        "start_time": date(0.0),
-        "stop_time": date(status.run_s or 0.0),
+        "start_time": started and date(started),
+        "stop_time": started and date(started + (status.run_s or 0.0)),
     }

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import time
 from typing import Any
 
 from fallow.model.campaign import CampaignSpec
@@ -45,6 +46,10 @@ def cluster_numbers() -> dict[str, int]:
 
 def links(base: str, **paths: str) -> list[Document]:
     return [{"rel": relation, "href": base + path} for relation, path in paths.items()]
+
+
+def date(time_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_s))
 
 
 def accepted(message: str) -> Document:

@@ -83,14 +83,18 @@ export const campaign = {
 function terms(details) {
   const needs = [
     counted(details.cores, "core"),
+    details.gpus && counted(details.gpus, "GPU"),
     details.memory_bytes && size(details.memory_bytes),
     details.time_s && duration(details.time_s),
   ];
   return [
-    `On ${details.clusters.join(", ")}`,
-    `${needs.filter(Boolean).join(", ")} a task`,
+    `${details.is_workflow ? "A workflow on" : "On"} ${details.clusters.join(", ")}`,
+    !details.is_workflow && `${needs.filter(Boolean).join(", ")} a task`,
     details.slots && `at most ${number(details.slots)} at once`,
     `priority ${details.priority}`,
+    details.deadline && `due ${moment(details.deadline)}`,
+    details.controller && `controller ${details.controller}`,
+    details.protect && `protects ${details.protect}`,
     `submitted ${moment(details.submitted)} in ${details.folder}`,
   ]
     .filter(Boolean)

@@ -72,7 +72,8 @@ export function taskSection(app, status, details, { page, opened }) {
     null,
     ...STATES.filter((it) => it !== "cancelled" || status.tasks.cancelled || values.get("state") === it),
   ];
-  const columns = details.columns.slice(0, MOST_COLUMNS);
+  const columns = details.is_workflow ? ["task", "command"] : details.columns.slice(0, MOST_COLUMNS);
+  const heads = details.is_workflow ? ["Name", "Command"] : columns.map((it) => `${it} `);
   const placeholder = `Words, ${columns[0] ?? "column"}=… or #12`;
   const afters = values.getAll("after");
   const turn = (label, after) =>
@@ -102,7 +103,7 @@ export function taskSection(app, status, details, { page, opened }) {
       ? h(
           "div.card",
           table(
-            ["Task#", "State", ...columns.map((it) => `${it} `), "Attempts#", "Time#", "Memory#", "Where", "Cause"],
+            ["Task#", "State", ...heads, "Attempts#", "Time#", "Memory#", "Where", "Cause"],
             page.items.map((it) => row(app, it, columns)),
           ),
         )
@@ -148,19 +149,19 @@ function panel(app, { task, address, text, isCut, trouble }) {
     h("a", { href, download: `${app.route.name}-${task.id}.${stream}.txt` }).click();
     URL.revokeObjectURL(href);
   };
-  const nothing = task.attempts ? "It has printed nothing here." : "It has not started yet.";
+  const nothing = task.attempts ? "It has printed nothing here." : "It has not run.";
   return h(
     "aside.panel",
     { role: "dialog", "aria-label": `Task ${task.id}`, tabindex: -1, "data-key": task.id, "data-takes-focus": true },
     h(
       "header.top",
-      h("h2", `Task ${task.id}`),
+      h("h2", task.name ?? `Task ${task.id}`),
       pill(task.state),
       h("a.button", { href: app.linkWith({ task: null, stream: null }), "data-on-escape": true }, "Close"),
     ),
     h("pre.command", task.command),
     figures([
-      ...Object.entries(task.parameters),
+      ...(task.name ? [["Task", String(task.id)]] : Object.entries(task.parameters)),
       ["Attempts", number(task.attempts)],
       task.cause && ["Cause", task.cause],
       task.run_s !== null && ["Time", duration(task.run_s)],

@@ -30,6 +30,7 @@ def test_the_scheduler_decides_which_files_stay_on_their_node(scheduler, kept, h
     assert (disks.happened["kept"], len(disks.shared), len(bench.world.log)) == (kept, 36 - kept, 36)
     assert bench.world.most_running["flow"] == 12
     assert [it.partition(" stayed")[0] for it in bench.status("flow").notices] == ["24 intermediate files"][:kept]
+    assert fallow.events("flow") == []
 
 
 def test_a_deadline_holds_only_the_nodes_that_it_needs(home):

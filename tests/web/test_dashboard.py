@@ -121,7 +121,7 @@ def test_a_workflow_shows_names_and_why_a_task_did_not_run(server, page):
     page.goto(f"{server.url}/#token={server.token}")
     page.get_by_role("link", name="w", exact=True).last.click()
 
-    expect(page.locator("tbody tr").last).to_have_text(re.compile("2cancelledplottrue.*depends on a task that failed"))
+    expect(page.locator("tbody tr").last).to_have_text(re.compile("2cancelledplottrue.*a dependency failed"))
     page.get_by_role("link", name="fit", exact=True).click()
     expect(page.get_by_role("dialog").get_by_role("heading")).to_have_text("fit")
 

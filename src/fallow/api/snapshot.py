@@ -125,7 +125,7 @@ class Snapshot:
         outcome, exit_code = attempt.get("outcome"), attempt.get("exit_code")
         cause = None if outcome in (None, "done") else describe(str(outcome), exit_code, attempt.get("cause", ""))
         if task < len(self._codes) and self._codes[task] == _BARRED:
-            cause = "it depends on a task that failed"
+            cause = "a dependency failed"
         status = TaskStatus(
             task,
             state,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.user import until
+from support.user import GATED, until
 
 
 def describe(user, **keys):
@@ -82,6 +82,15 @@ def test_no_task_runs_after_a_failed_prologue(local):
     keys = {"exec_file": "touch ran", "nb_jobs": 2, "prologue": ["exit 2"], "epilogue": ["touch ran"]}
     done = at_home(local).fallow("run", *describe(local, **keys), status=1)
     assert b"the prologue failed with exit code 2" in done.stdout and not (local.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("script", ["prologue", "setup"])
+def test_a_script_that_failed_runs_again_on_retry_even_in_the_same_runner(local, script):
+    local.fallow("submit", GATED, "--range", "1-1", "--name", "keeps the runner")
+    local.fallow("run", "echo {}", "--range", "1-3", "--name", "c", "--on", f"local:{script}=cat mended", status=1)
+    (local.folder / "mended").touch()
+    local.fallow("retry", "c")
+    assert local.json("wait", "c")["tasks"]["done"] == 3
 
 
 def test_a_failed_epilogue_fails_the_campaign_until_it_is_retried(local):

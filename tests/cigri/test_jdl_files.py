@@ -1,6 +1,7 @@
 """The reader of CiGri's descriptions."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -59,9 +60,12 @@ def test_resources(text, resources):
         assert parse_resources(text) == resources
 
 
-def test_macros_leave_the_shells_own_variables_alone():
-    script = "{HOME} ${HOME} ~/a \\$HOME {CAMPAIGN_ID} ${CAMPAIGN_ID} ${OAR_JOB_ID} \\$1"
-    assert with_macros(script, 7) == "${HOME} ${HOME} ${HOME}/a $HOME 7 ${CAMPAIGN_ID} ${OAR_JOB_ID} \\$1"
+def test_macros_expand_to_one_word_in_any_quotes_and_leave_the_shells_own_variables_alone():
+    words = """{HOME} '~/a' "{HOME}" "\\$HOME" '{CAMPAIGN_ID}' '{OAR_JOB_ID}' "${CAMPAIGN_ID}" \\$1"""
+    command = ["/bin/sh", "-c", with_macros(f"printf '<%s>' {words}", 7)]
+    done = subprocess.run(command, env={"HOME": "/a b", "OAR_JOB_ID": "9"}, capture_output=True, text=True)
+    assert done.stdout == "</a b></a b/a></a b></a b><7><9><><$1>"
+    assert not subprocess.run(command, env={}, capture_output=True).stdout
 
 
 @pytest.mark.parametrize(

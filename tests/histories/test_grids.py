@@ -6,6 +6,7 @@ import random
 import pytest
 
 import fallow
+from fallow.model.campaign import ClusterTerms
 from support.bench import succeeds_in
 from support.grid import GridBench
 
@@ -126,6 +127,27 @@ def test_a_cluster_that_fails_every_task_costs_no_task(home, count, good_s, node
     bench.run_to_the_end(step_s=2)
 
     assert bench.assert_one_result_each("c", count) == {"far": count}
+
+
+def test_a_failed_prologue_costs_no_task_even_while_the_other_cluster_is_out_of_reach(home):
+    bench = GridBench(home, {"behaviour": lambda order, node: (1, "failed")}, {"behaviour": succeeds_in(5)})
+    bench.unplug(200)
+    bench.submit("c", 30, by_cluster={"big": ClusterTerms(prologue_id="big/1")})
+
+    bench.run_to_the_end(step_s=2)
+
+    assert bench.assert_one_result_each("c", 30) == {"far": 30}
+    assert len(bench.big.log) < 15
+
+
+def test_prologues_that_fail_everywhere_end_the_campaign(home):
+    failing = {"behaviour": lambda order, node: (1, "failed")}
+    bench = GridBench(home, failing, failing)
+    bench.submit("c", 5, by_cluster={name: ClusterTerms(prologue_id=f"{name}/1") for name in ("big", "far")})
+
+    bench.run_to_the_end(most_s=300)
+
+    assert bench.status("c").tasks.failed == 5
 
 
 def test_it_is_tried_again_with_growing_pauses_and_comes_back_when_mended(home):

@@ -9,6 +9,7 @@ from typing import Any
 
 from fallow.api.drafting import Given, Warn
 from fallow.clusters.kinds import open_scheduler
+from fallow.clusters.oar.options import OarsubOptions
 from fallow.formats.jdl import Jdl, JdlCluster, parse_resources, with_macros, with_unique_names
 from fallow.formats.task_sources import SOURCES
 from fallow.model.cluster import ClusterUnavailable
@@ -22,7 +23,8 @@ _TEST_PRIORITY = 100
 _NOT_WITH_A_JDL = ("command", *SOURCES, "stdout", "output", "size", "size_of")
 # A flag of the command line goes before what the description says of any cluster.
 _FIELD_BY_FLAG = {"cores": "cores", "gpus": "gpus", "time": "time_s"}
-_GO_HOME = "cd 2>/dev/null"
+_OARSUB_BY_KEY = {"properties": "--property", "cluster_job_type": "--type", "resources": "--resource"}
+_GO_HOME = "cd ~ 2>/dev/null"
 
 
 @contextlib.contextmanager
@@ -57,7 +59,7 @@ def _options(home: Home, jdl: Jdl, number: int, given: Given, site: Site) -> Giv
     on = {}
     for name, there in described.items():
         settings = clusters.read(home, name, site)
-        fields = _scripts(there, number) | _scheduler_settings(jdl, there, settings)
+        fields = _scripts(jdl, there, number) | _scheduler_settings(jdl, there, settings)
         if "cores" not in given:
             fields = _with_resources(fields, jdl, there, settings)
         fields |= {"time_s": there.walltime, "slots": 1 if there.test_mode else there.max_jobs}
@@ -98,29 +100,35 @@ def _names_to_try(label: str, number: int) -> Iterator[str]:
     return itertools.chain([stem, f"{stem}-{number}"], (f"{stem}-{number}-{n}" for n in itertools.count(2)))
 
 
-def _scripts(there: JdlCluster, number: int) -> dict[str, Any]:
+def _scripts(jdl: Jdl, there: JdlCluster, number: int) -> dict[str, Any]:
     """As under OAR, all starts in the home folder. The tasks' own may not exist until the prologue has run."""
+
+    def expanded(key: str, script: str) -> str:
+        try:
+            return with_macros(script, number)
+        except InputError as error:
+            raise jdl.error(key, error, getattr(there, key)) from None
+
     lines = [_GO_HOME]
     if there.exec_directory:
-        folder = re.sub(r'["`]|\$\(', r"\\\g<0>", with_macros(there.exec_directory, number))
-        lines.append(f'cd -- "{folder}" || exit')
-    fields: dict[str, Any] = {"command": "; ".join([*lines, with_macros(there.exec_file, number)])}
+        folder = re.sub(r'["`]|\$\(', r"\\\g<0>", there.exec_directory)
+        lines.append(expanded("exec_directory", f'cd -- "{folder}" || exit'))
+    fields: dict[str, Any] = {"command": "; ".join([*lines, expanded("exec_file", there.exec_file)])}
     for part in ("prologue", "epilogue"):
         if script := getattr(there, part).strip():
-            fields[part] = f"{_GO_HOME}; {with_macros(script, number)}"
+            fields[part] = f"{_GO_HOME}; {expanded(part, script)}"
             fields[f"{part}_time_s"] = getattr(there, f"{part}_walltime") or there.walltime
     return fields
 
 
 def _scheduler_settings(jdl: Jdl, there: JdlCluster, settings: ClusterSettings) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    oarsub = {"properties": "--property", "cluster_job_type": "--type"}
-    asked = [key for key in ("project", *oarsub) if getattr(there, key)]
+    asked = [key for key in ("project", "properties", "cluster_job_type") if getattr(there, key)]
     for key in asked:
         if key == "project" and settings.kind != "local":
             fields["account"] = there.project
         elif settings.kind == "oar":
-            fields["options"] = (*fields.get("options", settings.options), f"{oarsub[key]}={getattr(there, key)}")
+            fields = _with_oarsub_option(fields, jdl, there, key, settings)
         else:
             jdl.warn(key, f"has no effect on {settings.name}, which is not an OAR cluster")
     if not settings.allow_non_preemptible and settings.kind != "local":
@@ -134,6 +142,17 @@ def _scheduler_settings(jdl: Jdl, there: JdlCluster, settings: ClusterSettings) 
     return fields
 
 
+def _with_oarsub_option(
+    fields: dict[str, Any], jdl: Jdl, there: JdlCluster, key: str, settings: ClusterSettings
+) -> dict[str, Any]:
+    option = f"{_OARSUB_BY_KEY[key]}={getattr(there, key)}"
+    try:
+        OarsubOptions(ClusterSettings(name=settings.name, kind="oar", options=(option,)))
+    except InputError as error:
+        raise jdl.error(key, error, getattr(there, key)) from None
+    return fields | {"options": (*fields.get("options", settings.options), option)}
+
+
 def _with_resources(fields: dict[str, Any], jdl: Jdl, there: JdlCluster, settings: ClusterSettings) -> dict[str, Any]:
     try:
         resources = parse_resources(there.resources)
@@ -143,7 +162,7 @@ def _with_resources(fields: dict[str, Any], jdl: Jdl, there: JdlCluster, setting
         resources = None
     if settings.kind == "oar" and (resources is None or resources.cores is None or resources.gpus):
         # Each site has a hierarchy of its own, which only OAR knows.
-        return fields | {"options": (*fields.get("options", settings.options), f"--resource={there.resources}")}
+        return _with_oarsub_option(fields, jdl, there, "resources", settings)
     assert resources is not None
     return fields | {"cores": resources.cores or _usual_node_cores(jdl, settings), "gpus": resources.gpus}
 

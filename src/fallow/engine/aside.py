@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 
 from fallow.engine import health
 from fallow.engine.bundle import Bundle
-from fallow.engine.campaign import Campaign
+from fallow.engine.campaign import Campaign, with_last_line
 from fallow.engine.cluster import Cluster
-from fallow.engine.state import Avoidance
+from fallow.engine.state import Avoidance, Failure
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 30.0, 3600.0
 _NODES_THAT_BLAME_THE_CLUSTER = 3
@@ -42,6 +42,22 @@ def review_failures(
         elif is_unproven:
             doubted.update(streaks)
     return doubted
+
+
+def spare_from_prologue(campaign: Campaign, place: str, failure: Failure, now_s: float) -> bool:
+    """A prologue that fails says nothing of the task, which goes back if another cluster may yet run it."""
+    state = campaign.state
+    others = (other for other in state.terms.clusters if other != place)
+    if not campaign.needs_prologue(place) or not any(
+        other not in state.times_aside or not campaign.needs_prologue(other) for other in others
+    ):
+        return False
+    if health.whole(place) not in state.avoided:
+        _set_aside(campaign, place, now_s)
+    aside = state.avoided[health.whole(place)]
+    aside.cause = with_last_line(failure.cause, failure.stderr_tail)
+    health.forgive(campaign, failure, aside)
+    return True
 
 
 def _can_stand_in(campaign: Campaign, cluster: Cluster) -> bool:

@@ -55,6 +55,11 @@ def describe(outcome: str, exit_code: int | None, cause: str) -> str:
     return {"memory": "out of memory", "timeout": "over its time limit"}.get(outcome, outcome)
 
 
+def with_last_line(cause: str, stderr_tail: str) -> str:
+    last_line = stderr_tail.strip().rpartition("\n")[2]
+    return f"{cause}: {last_line}" if last_line else cause
+
+
 class Campaign:
     def __init__(self, state: CampaignState, changes: Changes, ready: ReadyTasks) -> None:
         self.state = state

@@ -141,6 +141,7 @@ class Engine:
         elif state.paused_by == "fallow" and state.failed:
             state.failures_before_success = None
         state.paused_by, state.pause_reason, state.is_cancelled = None, "", False
+        state.resumes += 1
         aside.lift(campaign)
         for name in state.terms.all_clusters:
             cluster = self.cluster(name)

@@ -3,7 +3,7 @@
 They take turns as the campaign's task 0, and so are granted, preempted and recorded as any task is.
 """
 
-from fallow.engine.campaign import Campaign, Ending, describe
+from fallow.engine.campaign import Campaign, Ending, describe, with_last_line
 from fallow.model.campaign import Outcome, cluster_name
 from fallow.runner.worklist import EPILOGUE
 
@@ -39,9 +39,8 @@ def conclude(campaign: Campaign, place: str, ending: Ending) -> None:
     setback.deaths += ending.outcome in (Outcome.LOST, Outcome.CUT, Outcome.EVICTED)
     has_failed = ending.outcome in (Outcome.FAILED, Outcome.TIMEOUT, Outcome.MEMORY) or setback.deaths >= _MOST_DEATHS
     if has_failed:
-        last_line = ending.stderr_tail.strip().rpartition("\n")[2]
         cause = describe(ending.outcome, ending.exit_code, ending.cause)
-        state.epilogues_failed[name] = f"{cause}: {last_line}" if last_line else cause
+        state.epilogues_failed[name] = with_last_line(cause, ending.stderr_tail)
     elif ending.outcome is Outcome.DONE:
         state.epilogues_failed.pop(name, None)
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fallow.engine import epilogues, finish, health, write_offs
+from fallow.engine import aside, epilogues, finish, health, write_offs
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Campaign, Ending, describe
 from fallow.engine.cluster import Cluster
@@ -130,7 +130,8 @@ class Receipts:
             # A time limit is the task's own doing, and long tasks are started side by side.
             has_others = len(campaign.state.terms.clusters) > 1 or self.node_count(campaign) > 1
             is_doubtful = outcome is Outcome.FAILED and has_others
-            health.note_failure(campaign, bundle.place, failure, now_s, has_other_nodes=is_doubtful)
+            if not aside.spare_from_prologue(campaign, cluster.name, failure, now_s):
+                health.note_failure(campaign, bundle.place, failure, now_s, has_other_nodes=is_doubtful)
         else:
             cluster.state.tasks_preempted += outcome.is_preemption
             campaign.cut_short(grant, ending, cluster.state.rules.max_time_s)

@@ -49,6 +49,7 @@ class CampaignState(Struct, tag="campaign", kw_only=True):
     skipped: int = 0
     failed: int = 0
     preemptions: int = 0
+    resumes: int = 0  # how often the user has said to go on
     is_cancelled: bool = False
     paused_by: str | None = None
     pause_reason: str = ""

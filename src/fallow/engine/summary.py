@@ -145,7 +145,8 @@ def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
         causes = ", ".join(sorted({bundle.waits_for for bundle in waiting if bundle.waits_for}))
         return f"fallow has {counted(len(waiting), 'job')} in the queue for idle cores" + (causes and f" ({causes})")
     if any(bundle.counts.get(campaign.id) for bundle in cluster.bundles.values()):
-        return "all the cores that could be had are at work"
+        is_preparing = campaign.needs_prologue(cluster.name)
+        return "the prologue has yet to end" if is_preparing else "all the cores that could be had are at work"
     return "a runner is starting" if bundles or not state.reason else state.reason
 
 

@@ -11,6 +11,7 @@ from fallow.formats.text import Source, display_name, numbered_lines, open_text
 from fallow.model.campaign import MAX_TASKS
 from fallow.model.errors import InputError, nearest
 from fallow.model.settings import as_switch, as_text, whole_number
+from fallow.model.template import with_expansions
 
 MAX_JDL_CHARS = 200_000_000
 _MOST_NAME_CHARS = 255
@@ -21,6 +22,8 @@ _ESCAPE = re.compile(r'(\\["\\/bfnrtu])|\\')
 _HOME = re.compile(r"~|\$?\{HOME\}")
 # Older files protect variables from a shell that CiGri no longer puts in between.
 _PROTECTED_VARIABLE = re.compile(r"\\+(?=\$[A-Za-z_{])")
+# Without a home, `rm -rf ~/x` must fail, and not mean /x.
+_EXPANSIONS = {"HOME": "${HOME:?}", "OAR_JOB_ID": "${OAR_JOB_ID:-${SLURM_JOB_ID:-$FALLOW_BUNDLE}}"}
 
 Line = tuple[int | None, str]
 
@@ -53,9 +56,8 @@ class JdlCluster:
 
 def with_macros(script: str, campaign_number: int) -> str:
     """The home folder and the job are left to the shell, since each cluster has its own."""
-    script = _HOME.sub("${HOME}", _PROTECTED_VARIABLE.sub("", script))
-    script = re.sub(r"(?<!\$)\{OAR_JOB_ID\}", "${OAR_JOB_ID:-${SLURM_JOB_ID:-$FALLOW_BUNDLE}}", script)
-    return re.sub(r"(?<!\$)\{CAMPAIGN_ID\}", str(campaign_number), script)
+    script = re.sub(r"(?<!\$)\{CAMPAIGN_ID\}", str(campaign_number), _PROTECTED_VARIABLE.sub("", script))
+    return with_expansions(script.replace("~", "{HOME}"), _EXPANSIONS)
 
 
 def _as_walltime_s(value: object) -> float:

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,19 +10,17 @@ from dataclasses import dataclass, field
 from fallow.clusters.base import Scheduler, job_log
 from fallow.clusters.exchange import Read, Remove, Reply, Write
 from fallow.engine.bundle import Bundle
-from fallow.engine.campaign import Campaign, Ending
+from fallow.engine.campaign import Ending
 from fallow.engine.cluster import Cluster
 from fallow.engine.flow import FlowCampaign
 from fallow.engine.state import Grant
-from fallow.live import flows
-from fallow.live.ledger import CampaignFiles, Ledger
-from fallow.model.campaign import Outcome, cluster_name
+from fallow.live import flows, messages
+from fallow.live.ledger import Ledger
+from fallow.model.campaign import cluster_name
 from fallow.model.errors import InputError
-from fallow.model.file_server import TaskIO
 from fallow.runner import records
 from fallow.runner.mailbox import bundle_folder, output_folder
 from fallow.runner.records import Record
-from fallow.runner.worklist import EPILOGUE
 from fallow.store import fast_records
 
 log = logging.getLogger("fallow.driver")
@@ -31,7 +28,6 @@ log = logging.getLogger("fallow.driver")
 _READ_BYTES = 4 << 20
 _LOG_TAIL_BYTES = 2000
 _MOST_RECEIPT_READS_PER_S = 200
-_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 @dataclass
@@ -41,7 +37,7 @@ class Sent:
     length: int = 0
     serial: int = 0
     steer: Record = field(default_factory=dict)
-    revisions: dict[str, int] = field(default_factory=dict)
+    editions: dict[str, object] = field(default_factory=dict)
     pending: bytes = b""  # kept as it is until written: part of it may be on disk
     stale_epoch: int = 0
 
@@ -147,20 +143,7 @@ class Post:
         if kind == "start":
             receipts.started(bundle, receipt["serial"], now_s)
         elif kind == "end":
-            ending = Ending(
-                _OUTCOMES[receipt["outcome"]],
-                receipt["run_s"],
-                receipt["exit_code"],
-                receipt.get("peak_bytes", 0),
-                # A file name in it may hold bytes that the journal's JSON cannot.
-                receipt["cause"].encode("utf-8", "replace").decode() if "cause" in receipt else "",
-                receipt.get("stderr_tail", ""),
-                receipt.get("checkpoint", ""),
-                receipt.get("saved_s", 0.0),
-                io=TaskIO(receipt["read_bytes"], receipt["written_bytes"], receipt.get("wait_s", 0.0))
-                if "read_bytes" in receipt
-                else None,
-            )
+            ending = messages.ending_of(receipt)
             if (late := bundle.state.written_off.get(receipt["serial"])) is not None and late.started_s is not None:
                 receipt["was_counted"] = True
             if (grant := receipts.ended(bundle, receipt.pop("serial"), ending, now_s)) is not None:
@@ -289,40 +272,23 @@ class Post:
         self, bundle: Bundle, sent: Sent, campaign_id: str, grants: list[tuple[int, Grant]]
     ) -> Iterable[Record]:
         campaign, own = self._engine.campaigns[campaign_id], self._ledger.files.get(campaign_id)
+        place = self._cluster.name
         try:
             if own is None:
                 raise InputError("its files cannot be read")
             if isinstance(campaign, FlowCampaign):
                 orders = [flows.order_for(campaign, serial, grant) for serial, grant in grants]
             else:
-                orders = [{"k": "run", "campaign": campaign_id, "orders": self._rows(own, campaign, grants)}]
+                orders = [messages.for_tasks(own, campaign, place, grants)]
         except (InputError, OSError) as error:
             # An earlier driver may have sent these, so only the runner's goodbye can free them.
             self._engine.pause(campaign, "fallow", str(error))
             bundle.drain()
             return
-        if sent.revisions.get(campaign_id) != own.spec.revision:
-            sent.revisions[campaign_id] = own.spec.revision
-            yield _campaign_order(own, campaign, self._cluster.name)
+        if sent.editions.get(campaign_id) != (edition := messages.edition(own, campaign, place)):
+            sent.editions[campaign_id] = edition
+            yield messages.for_campaign(own, campaign, place)
         yield from orders
-
-    def _rows(
-        self, own: CampaignFiles, campaign: Campaign, grants: list[tuple[int, Grant]]
-    ) -> list[tuple[object, ...]]:
-        orders: list[tuple[object, ...]] = []
-        maker = own.maker_on(self._cluster.name)
-        # Declared files belong to the campaign's folder, wherever its tasks run.
-        base = own.spec.recipe.folder if own.spec.recipe.only_on(self._cluster.name).folder else ""
-        for serial, grant in grants:
-            if grant.task == EPILOGUE:
-                orders.append((serial, EPILOGUE, (), grant.need_s, grant.memory_bytes, (), ()))
-                continue
-            row, setback = own.tasks.row(grant.task), campaign.ready.setbacks.get(grant.task)
-            history = (setback.stale, setback.checkpoint) if setback else ((),)
-            needs = grant.need_s, grant.memory_bytes
-            files = [os.path.join(base, file) for file in maker.files(row)]
-            orders.append((serial, grant.task, maker.values(row), *needs, files, *history))
-        return orders
 
 
 def _unreported(grant: Grant, ending: Ending, now_s: float) -> Record:
@@ -330,30 +296,3 @@ def _unreported(grant: Grant, ending: Ending, now_s: float) -> Record:
     started = round(time.time() - (now_s - (grant.started_s or now_s)), 3)
     cause = {"cause": ending.cause} if ending.cause else {}
     return {"outcome": ending.outcome.value, "run_s": round(ending.run_s, 3), "started": started, **cause}
-
-
-def _campaign_order(own: CampaignFiles, campaign: Campaign, place: str) -> Record:
-    spec, maker = own.spec, own.maker_on(place)
-    recipe, command, terms, there = maker.recipe, maker.command, spec.terms.on(place), spec.recipe.only_on(place)
-    prologue = {"id": terms.only_on(place).prologue_id, "script": there.prologue, "time_s": there.prologue_time_s}
-    return {
-        "prologue": prologue if campaign.needs_prologue(place) else None,
-        "folder": os.path.join(recipe.folder, os.path.expanduser(os.path.expandvars(there.folder)))
-        if there.folder
-        else recipe.folder,
-        "epilogue": {
-            **dict.fromkeys(("redirects_stdout", "skip_existing", "checkpoint_signal")),
-            "script": there.epilogue or "",
-            "time_s": there.epilogue_time_s,
-        },
-        "takes_words": maker.takes_words,
-        "k": "campaign",
-        "id": spec.id,
-        "revision": spec.revision,
-        "name": spec.name,
-        "script": None if command is None else command.script(),
-        "redirects_stdout": recipe.stdout is not None,
-        **{key: getattr(recipe, key) for key in ("shell", "captured", "env", "setup", "skip_existing", "umask")},
-        **{key: getattr(terms, key) for key in ("cores", "gpus", "time_s", "max_output_bytes")},
-        **{key: getattr(terms, key) for key in ("checkpoint_signal", "checkpoint_time_s")},
-    }

@@ -7,7 +7,7 @@ in the environment and are never part of the text that the shell reads.
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -104,7 +104,7 @@ class CommandTemplate:
 
         def variable(hole: Value | Output, quoting: Quoting) -> str:
             name = f"VALUE_{self.values.index(hole) + 1}" if isinstance(hole, Value) else f"OUTPUT_{hole.number}"
-            return {"bare": '"%s"', "single": "'\"%s\"'"}.get(quoting, "%s") % f"${{FALLOW_{name}}}"
+            return _as_one_word(f"${{FALLOW_{name}}}", quoting)
 
         return "".join(part if isinstance(part, str) else variable(*part) for part in self._parts)
 
@@ -120,6 +120,24 @@ class CommandTemplate:
             return re.sub(r'([$`"\\])' if quoting == "double" else r"([$`\\])", r"\\\1", text)
 
         return "".join(part if isinstance(part, str) else quoted(*part) for part in self._parts)
+
+
+def with_expansions(script: str, expansions: Mapping[str, str]) -> str:
+    """Put a shell expansion such as `${HOME}` for each `{NAME}`, so that it takes effect wherever that stood."""
+    names, texts = list(expansions), list(expansions.values())
+    if not any(name in expansions for name in names_in(script)):
+        return script
+
+    def written(hole: Value | Output, quoting: Quoting) -> str:
+        assert isinstance(hole, Value)
+        return _as_one_word(texts[hole.column], quoting)
+
+    parts = _Scanner(script, lambda name: Value(names.index(name)) if name in expansions else None).parts()
+    return "".join(part if isinstance(part, str) else written(*part) for part in parts)
+
+
+def _as_one_word(expansion: str, quoting: Quoting) -> str:
+    return {"bare": '"%s"', "single": "'\"%s\"'"}.get(quoting, "%s") % expansion
 
 
 @dataclass

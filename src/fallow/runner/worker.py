@@ -5,17 +5,18 @@ import select
 import signal
 import sys
 import time
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Tuple
 
 from . import processes, records
 from .attempt import Attempt, Child
 from .doorbell import Doorbell
+from .doubts import Doubts
 from .environment import GPU_VARIABLES, scheduler_name_of_node, to_bytes
 from .flow_files import NodeFiles
 from .mailbox import Mailbox
 from .records import Record
 from .scratch import Scratch
-from .set_up import Prologue, SetUp
+from .set_up import SetUp, SetUps
 from .stop_switch import is_stopped
 from .watch import GRACE_S, MAXRSS_UNIT_BYTES, Watch
 from .worklist import END_MARGIN_S, Order, Worklist
@@ -29,12 +30,6 @@ _SYNC_S = 1.0
 _MOVED_IN_BATCH_S = 5.0
 _SITE_S = 2.0
 _LEAVING_GRACE_S = 0.3  # a normal job is waiting for these cores
-# A scheduler may signal tasks before their runner. Wait this long before calling such an end a failure.
-_DOUBT_AFTER_SIGNAL_S, _DOUBT_AFTER_FAILURE_S = 2.5, 0.1
-# Even a success may be the signal's doing: the task caught it, or a script went on after its child was killed.
-# Waiting costs, so only tasks that can catch it wait, and those that are long enough not to notice.
-_DOUBT_AFTER_CATCHER_S, _LONG_TASK_S = 0.5, 10.0
-_SIGNAL_EXIT_CODES = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 
 
 class Worker:
@@ -43,7 +38,7 @@ class Worker:
         self._launch = launch
         self._now_s = self._born_s = self._busy_s = time.monotonic()
         self._leaving = ""  # the outcome of the attempts that leaving cuts short
-        self._forewarned_until_s = 0.0
+        self._doubts = Doubts(launch["batch"])
         self._wake_pipe = self._catch_signals()
         self._keeper, self._keeper_pipe = os.getppid(), keeper_pipe
         self._mailbox = Mailbox(launch["folder"], launch["tag"])
@@ -56,10 +51,8 @@ class Worker:
         self._worklist = Worklist(launch["cores"], launch["memory_bytes"], len(self._free_gpus))
         self._children: Dict[int, Child] = {}
         self._readers: Dict[int, Child] = {}
-        self._set_ups: Dict[Tuple[str, int, int], SetUp] = {}
+        self._set_ups = SetUps(launch["tag"], launch["batch"])
         self._node_files = NodeFiles(self._scratch, launch["tag"])
-        self._prologues_done: Set[str] = set()
-        self._doubted: List[Tuple[float, Attempt, str]] = []  # until when, and the outcome if no signal comes
         self._outbox: List[Record] = []
         self._room: Tuple[int, str] = (launch["cores"], "")
         self._due_s = dict.fromkeys(("orders", "look", "sync", "site", "beat", "moved"), self._now_s)
@@ -72,15 +65,11 @@ class Worker:
         os.set_blocking(write_end, False)
         signal.set_wakeup_fd(write_end)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGCONT, lambda *_: self._expect_a_signal())
+        signal.signal(signal.SIGCONT, lambda *_: self._doubts.expect_a_signal())
         for number in LEAVE_SIGNALS:
             signal.signal(number, lambda *_: self._leave("preempted"))
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         return read_end
-
-    def _expect_a_signal(self) -> None:
-        """Slurm continues a job's processes as it signals them, and as a rule this arrives first."""
-        self._forewarned_until_s = time.monotonic() + _DOUBT_AFTER_SIGNAL_S
 
     def _leave(self, outcome: str) -> None:
         self._leaving = self._leaving or outcome
@@ -102,7 +91,7 @@ class Worker:
                     processes.send([self._keeper], STILL_LEAVING_SIGNAL)
             else:
                 self._start_what_may_start()
-            if self._children or self._doubted or self._worklist.next_gap_s(self._now_s):
+            if self._children or self._doubts.held or self._worklist.next_gap_s(self._now_s):
                 self._busy_s = self._now_s
             elif self._leaving or self._worklist.is_draining or self._now_s - self._busy_s > self._launch["linger_s"]:
                 break
@@ -189,16 +178,14 @@ class Worker:
             if printed_bytes > attempt.reported_bytes and self._now_s - attempt.reported_s > pause_s:
                 attempt.reported_bytes, attempt.reported_s = printed_bytes, self._now_s
                 self._outbox.append(dict(attempt.streams(), k="printed", serial=attempt.order.serial))
-        for set_up in self._set_ups.values():
-            if set_up.pid in self._children and self._now_s - set_up.started_s > set_up.limit_s:
+        for set_up in self._children.values():
+            if isinstance(set_up, SetUp) and self._now_s - set_up.started_s > set_up.limit_s:
                 set_up.stop("timeout", self._now_s, GRACE_S)
 
     def _start_what_may_start(self) -> None:
         # Bounded, since tasks that end without a process would otherwise keep the loop from its chores.
         for _ in range(256):
-            if self._leaving or (
-                self._doubted and any(it.exit_code in _SIGNAL_EXIT_CODES for _, it, _ in self._doubted)
-            ):
+            if self._leaving or (self._doubts.held and self._doubts.any_was_signalled):
                 break
             order = self._worklist.next_order(self._now_s, self._left_s())
             if order is None:
@@ -211,22 +198,19 @@ class Worker:
         self._scratch.drop_spares()
 
     def _set_up_for(self, order: Order) -> SetUp:
-        campaign = order.campaign
-        key = _set_up_key(campaign)
-        if key not in self._set_ups:
-            prologue = campaign.get("prologue")
-            kind = Prologue if prologue and prologue["id"] not in self._prologues_done else SetUp
-            set_up = self._set_ups[key] = kind(order, self._launch["tag"], self._launch["batch"], self._now_s)
-            if kind is Prologue or campaign["setup"]:
+        set_up = self._set_ups.find(order.campaign)
+        if set_up is None:
+            set_up = self._set_ups.add(order, self._now_s)
+            if set_up.has_script:
                 try:
                     set_up.launch(self._scratch)
                 except OSError as error:
                     set_up.close_pipes()
                     set_up.failure = _cannot_start(error)
                 else:
-                    self._worklist.not_ready.add(campaign["id"])
+                    self._worklist.not_ready.add(order.campaign["id"])
                     self._adopt(set_up)
-        return self._set_ups[key]
+        return set_up
 
     def _start(self, order: Order, set_up: SetUp) -> None:
         self._busy_s = self._now_s = time.monotonic()
@@ -295,7 +279,7 @@ class Worker:
 
     def _wait(self) -> None:
         due_s = self._now_s + 0.05 if self._leaving else min(self._due_s.values())
-        for until_s, _, _ in self._doubted:
+        for until_s, _ in self._doubts.held:
             due_s = min(due_s, until_s)
         gap_s = self._worklist.next_gap_s(self._now_s)
         if gap_s is not None:
@@ -338,28 +322,14 @@ class Worker:
             if isinstance(child, Attempt):
                 self._judge(child)
             elif isinstance(child, SetUp):
-                self._conclude_set_up(child)
+                self._outbox += self._set_ups.conclude(child, is_leaving=bool(self._leaving))
+                self._worklist.not_ready.discard(child.campaign["id"])
         for child in self._children.values():
             if child.kill_at_s is not None and self._now_s >= child.kill_at_s:
                 child.signal(signal.SIGKILL)
-        if self._doubted:
-            doubted, self._doubted = self._doubted, []
-            for until_s, attempt, outcome in doubted:
-                if self._leaving or self._now_s >= until_s:
-                    self._conclude(attempt, self._leaving or outcome)
-                else:
-                    self._doubted.append((until_s, attempt, outcome))
-
-    def _conclude_set_up(self, set_up: SetUp) -> None:
-        campaign = set_up.campaign
-        set_up.conclude()
-        is_prepared = isinstance(set_up, Prologue) and not set_up.failure and not self._leaving
-        if is_prepared:
-            self._prologues_done.add(campaign["prologue"]["id"])
-            self._outbox.append({"k": "prologue", "campaign": campaign["id"], "id": campaign["prologue"]["id"]})
-        if is_prepared or set_up.verdict == "stopped":
-            del self._set_ups[_set_up_key(campaign)]
-        self._worklist.not_ready.discard(campaign["id"])
+        if self._doubts.held:
+            for attempt in self._doubts.take_settled(self._now_s, is_leaving=bool(self._leaving)):
+                self._conclude(attempt, self._leaving or _outcome_by_exit_code(attempt))
 
     def _judge(self, attempt: Attempt) -> None:
         # After the signal even exit code 0 proves nothing: a program may catch it and quit with half a result.
@@ -367,22 +337,8 @@ class Worker:
         if not outcome and attempt.exit_code:
             attempt.had_neighbours = attempt.had_neighbours or len(self._worklist.running) > 1
             outcome = self._watch.memory_verdict(attempt)
-        if outcome:
-            self._conclude(attempt, outcome)
-            return
-        outcome, until_s = "failed" if attempt.exit_code else "done", self._forewarned_until_s
-        if attempt.exit_code in _SIGNAL_EXIT_CODES:
-            until_s = self._now_s + _DOUBT_AFTER_SIGNAL_S
-        elif attempt.exit_code and self._launch["batch"]:
-            until_s = max(until_s, self._now_s + _DOUBT_AFTER_FAILURE_S)
-        if self._launch["batch"] and (attempt.catches_sigterm or attempt.run_s(self._now_s) > _LONG_TASK_S):
-            until_s = max(
-                until_s, self._now_s + (_DOUBT_AFTER_CATCHER_S if attempt.catches_sigterm else _DOUBT_AFTER_FAILURE_S)
-            )
-        if until_s > self._now_s:
-            self._doubted.append((until_s, attempt, outcome))
-        else:
-            self._conclude(attempt, outcome)
+        if outcome or not self._doubts.hold(attempt, self._now_s):
+            self._conclude(attempt, outcome or _outcome_by_exit_code(attempt))
 
     def _conclude(self, attempt: Attempt, outcome: str) -> None:
         self._outbox.append(attempt.receipt(outcome))
@@ -394,9 +350,8 @@ class Worker:
             self._scratch.give_back(attempt.scratch)
 
 
-def _set_up_key(campaign: Record) -> Tuple[str, int, int]:
-    """The environment tells a task its cores, and those of a workflow differ."""
-    return campaign["id"], campaign["revision"], campaign["cores"]
+def _outcome_by_exit_code(attempt: Attempt) -> str:
+    return "failed" if attempt.exit_code else "done"
 
 
 def _cannot_start(error: OSError) -> str:

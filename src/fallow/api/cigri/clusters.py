@@ -3,7 +3,7 @@
 from fallow.api.cigri.shapes import Document, cluster_numbers, links
 from fallow.api.events import trouble_of
 from fallow.clusters.kinds import open_scheduler
-from fallow.engine.state import BundleState, ClusterState
+from fallow.engine.state import BundleState, CampaignState, ClusterState
 from fallow.formats.site import read_site, site_file
 from fallow.model.campaign import cluster_name
 from fallow.model.cluster import ClusterUnavailable
@@ -20,7 +20,11 @@ def listed(*, base: str = "") -> Document:
 def cluster(number: int, *, base: str = "") -> Document:
     home, name = Home.find(), _name_of(number)
     settings = clusters.read(home, name, read_site(site_file()))
-    states = (it for it in journal.latest(home).values() if isinstance(it, ClusterState))
+    entries = journal.latest(home).values()
+    # Trouble is looked into only for a campaign's sake, so that of a campaign that is over would stay for ever.
+    going = (it for it in entries if isinstance(it, CampaignState) and it.done + it.failed < it.total)
+    places = {place for it in going if not it.is_cancelled for place in it.terms.all_clusters}
+    states = (it for it in entries if isinstance(it, ClusterState) and it.name in places)
     trouble = next(filter(None, (trouble_of(it) for it in states if cluster_name(it.name) == name)), "")
     return {
         "id": number,

@@ -30,6 +30,11 @@ def discover(client: Client, settings: ClusterSettings, survey: Survey, options:
     if not Layout(survey, options).resources:
         remedy = "see the properties in `oarnodes`, or name a normal --queue and give --allow-non-preemptible"
         raise InputError(why_no_resources(survey, options), remedy)
+    # OAR would refuse each job, and the campaign would wait for ever.
+    known = {"resource_id", *(name for resource in survey.resources for name in resource.fields)}
+    if unknown := next((name for name, _ in options.levels if name not in known), None):
+        cause = f"{options.resources} cannot be had on {settings.name}, whose resources have no property {unknown!r}"
+        raise InputError(cause, "see their properties in `oarnodes`")
     (oarsub,) = client.try_all(client.command("sh", "-c", "command -v oarsub"))
     # The driver may run from cron, with a short PATH.
     found: dict[str, object] = {"commands": settings.commands or os.path.dirname(oarsub.text.strip())}

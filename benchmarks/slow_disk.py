@@ -22,10 +22,12 @@ _BYSTANDER_BYTES, _BYSTANDER_PAUSE_S = 64_000 // 4096 * 4096 + 4096, 0.1
 class Measured(NamedTuple):
     idle_ms: float  # the bystander's 90th percentile
     busy_ms: float
+    worst_ms: float
     mb_per_s: list[float]  # of each user, from the command's start to its end
 
 
-def bystander_ms(is_done) -> float:
+def bystander_ms(is_done) -> tuple[float, float]:
+    """Its 90th percentile, and its worst."""
     descriptor, block = (
         os.open(DISK / "bystander", os.O_WRONLY | os.O_CREAT | os.O_DIRECT),
         mmap.mmap(-1, _BYSTANDER_BYTES),
@@ -38,13 +40,13 @@ def bystander_ms(is_done) -> float:
         latencies_s.append(time.monotonic() - start_s)
         time.sleep(_BYSTANDER_PAUSE_S)
     os.close(descriptor)
-    return 1e3 * sorted(latencies_s)[int(0.9 * len(latencies_s))]
+    return 1e3 * sorted(latencies_s)[int(0.9 * len(latencies_s))], 1e3 * max(latencies_s)
 
 
 def measure(sizes_bytes: list[int], *, protects: bool, count: int = 1, users: int = 1) -> Measured:
     """Each user runs a task for each size, which makes `count` direct writes of it."""
     idle_until_s = time.monotonic() + 1.5
-    idle_ms = bystander_ms(lambda: time.monotonic() > idle_until_s)
+    idle_ms, _ = bystander_ms(lambda: time.monotonic() > idle_until_s)
     with scratch() as folder:
         Path("sizes").write_text("".join(f"{size}\n" for size in sizes_bytes))
         homes = [str(folder / f"home{user}") for user in range(users)]
@@ -65,10 +67,12 @@ def measure(sizes_bytes: list[int], *, protects: bool, count: int = 1, users: in
                     ends_s.setdefault(run, time.monotonic())
             return len(ends_s) == users
 
-        busy_ms = bystander_ms(are_done)
+        busy_ms, worst_ms = bystander_ms(are_done)
         for run in runs:
             assert json.loads(run.communicate()[0])["tasks"]["done"] == len(sizes_bytes)
-    return Measured(idle_ms, busy_ms, [count * sum(sizes_bytes) / 1e6 / (ends_s[run] - start_s) for run in runs])
+    return Measured(
+        idle_ms, busy_ms, worst_ms, [count * sum(sizes_bytes) / 1e6 / (ends_s[run] - start_s) for run in runs]
+    )
 
 
 def sizes_up_to_4mb(tasks: int) -> list[int]:

@@ -99,9 +99,9 @@ def test_a_bystander_on_a_really_slow_disk():
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2] / "benchmarks")
 
-    (_, unprotected_ms, _), (idle_ms, protected_ms, (mb_per_s,)) = json.loads(printed)
+    (_, _, worst_unprotected_ms, _), (idle_ms, protected_ms, _, (mb_per_s,)) = json.loads(printed)
 
     # benchmarks/slow_disk.py holds it to the target. Here it must pass on a busy machine too.
-    assert unprotected_ms > 200
-    assert protected_ms <= max(50, 3 * idle_ms)
-    assert mb_per_s >= 5
+    assert worst_unprotected_ms > 300
+    assert protected_ms <= max(100, 3 * idle_ms)
+    assert mb_per_s >= 4

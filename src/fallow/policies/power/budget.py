@@ -1,5 +1,6 @@
 """EASY backfilling within an energy budget, after Dutot, Georgiou, Glesser, Lefèvre, Poquet and Raïs (CCGrid 2017)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from math import ceil, inf
@@ -32,6 +33,7 @@ class Budget(Opportunistic):
 
     rations = "jobs"
 
+    period_s: float = 600.0
     energy: str = ""
     from_s: float = 0.0
     length_s: float = 7 * 86400.0
@@ -117,7 +119,7 @@ class Budget(Opportunistic):
         else:
             head_w = ceil(head.cores / seen.nodes.smallest_cores) * max(above_w for _, _, above_w in self._kinds)
             shadow_s = self._due.when(head.cores - free)[0]
-        head_s = self._held_s(head)
+        head_s = self._held_s(head.requested_s)
         start_s = plan.earliest_s(head_w, head_s, shadow_s, is_capped=is_capped)
         if head.cores <= free:
             if start_s <= now_s:
@@ -129,28 +131,19 @@ class Budget(Opportunistic):
             else free
         )
         within_s, saving_w = time_until(start_s, now_s), plan.saving_w(head_w, head_s, start_s)
-        # Whatever is as wide and as long as a job that was refused is refused too.
-        refused: list[Job] = []
-        refused_from_s: dict[int, float] = {}
-        for job in islice(seen.waiting, 1, None):
-            if job.cores > free or (job.requested_s > within_s and job.cores > spare):
-                continue
-            if job.cores in refused_from_s and job.requested_s >= refused_from_s[job.cores]:
-                continue
-            refused_from_s[job.cores] = job.requested_s
-            if any(it.cores <= job.cores and it.requested_s <= job.requested_s for it in refused):
-                continue
-            power_w, held_s = self._above_floor_w(seen.nodes, seen.nodes_for(job.cores)), self._held_s(job)
-            capped_w = power_w + saving_w if self.rule == "lower" else power_w
-            if (
-                plan.earliest_s(power_w, held_s, now_s, is_capped=False) <= now_s
-                and (self.rule == "save" or plan.is_under_cap(capped_w, held_s))
-                and plan.with_job(power_w, held_s).earliest_s(head_w, head_s, shadow_s, is_capped=is_capped)
-                <= start_s + 1e-6
-            ):
-                return job
-            refused.append(job)
-        return None
+
+        def may_pass(cores: int, requested_s: float) -> bool:
+            power_w, held_s = self._above_floor_w(seen.nodes, seen.nodes_for(cores)), self._held_s(requested_s)
+            if self.rule != "save" and not plan.is_under_cap(power_w + saving_w * (self.rule == "lower"), held_s):
+                return False
+            if plan.earliest_s(power_w, held_s, now_s, is_capped=False) > now_s:
+                return False
+            after = plan.with_job(power_w, held_s)
+            return after.earliest_s(head_w, head_s, shadow_s, is_capped=is_capped) <= start_s + 1e-6
+
+        later = islice(seen.waiting, 1, None)
+        fitting = [it for it in later if it.cores <= free and (it.requested_s <= within_s or it.cores <= spare)]
+        return _first_allowed(fitting, may_pass)
 
     def _commitments(self, seen: PowerObservation) -> Commitments:
         """A node may draw its peak until the last job on it is due, and it has switched off."""
@@ -168,8 +161,31 @@ class Budget(Opportunistic):
         spent_j = 0.0 if self._spent_before_j is None else seen.spent_j - self._spent_before_j
         return Commitments(self._window, seen.now_s, spent_j, self._floor_w, releases)
 
-    def _held_s(self, job: Job) -> float:
-        return self._lead_s + job.requested_s + self._halt_s
+    def _held_s(self, requested_s: float) -> float:
+        return self._lead_s + requested_s + self._halt_s
 
     def _above_floor_w(self, nodes: NodeMasks, mask: int) -> float:
         return sum([above_w * nodes.count(mask & kind) for kind, _, above_w in self._kinds])
+
+
+def _first_allowed(jobs: list[Job], allows: Callable[[int, float], bool]) -> Job | None:
+    """Whatever is as wide and as long as a refused job is refused too. So mostly the few smallest settle it."""
+    shortest_s: dict[int, float] = {}
+    for job in jobs:
+        if job.requested_s <= shortest_s.get(job.cores, inf):
+            shortest_s[job.cores] = job.requested_s
+    refused_s = None
+    for cores, requested_s in sorted(shortest_s.items()):
+        if refused_s is None or requested_s < refused_s:
+            if allows(cores, requested_s):
+                break
+            refused_s = requested_s
+    else:
+        return None
+    refused: list[Job] = []
+    for job in jobs:
+        if not any(it.cores <= job.cores and it.requested_s <= job.requested_s for it in refused):
+            if allows(job.cores, job.requested_s):
+                return job
+            refused.append(job)
+    return None

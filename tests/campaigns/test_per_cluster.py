@@ -49,6 +49,13 @@ def test_slots_and_time_hold_on_their_cluster(user):
     assert [task["outcome"] for task in user.json("tasks", "c")] == ["done", "done", "done", "timeout"]
 
 
+def test_a_dry_run_shows_the_clusters_own_command(user):
+    own = ("--cluster", "other", "--on", "other:command=./own {}")
+    shown = user.fallow("run", "./plain {}", "--range", "1-1", *own, "--dry-run").stdout.decode()
+
+    assert shown.startswith("./own 1\n")
+
+
 def test_a_failed_prologue_fails_the_tasks_and_can_be_mended(user):
     arguments = ("--range", "1-2", "--name", "c", "--cluster", "other")
     user.fallow("run", "echo {}", *arguments, "--on", "other:prologue=exit 2", status=1)

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from support.far import Far
+from support.oar import node_cores
 
 
 @pytest.mark.ssh
@@ -17,7 +18,7 @@ def test_a_description_runs_on_oar_through_ssh(on_oar):
     description = {
         "name": "c",
         "params": ["a 1", "b 'x y'"],
-        "exec_file": "echo task >>log; printf '<%s>' $PWD $OAR_PROJECT_NAME $(uniq -c $OAR_NODEFILE)",
+        "exec_file": "echo task >>log; printf '<%s>' $PWD $OMP_NUM_THREADS $OAR_PROJECT_NAME $(uniq -c $OAR_NODEFILE)",
         "exec_directory": f"{{HOME}}/{run}",
         "prologue": [f"mkdir ~/{run}", f"echo before >>{run}/log"],
         "epilogue": [f"echo after >>'{{HOME}}/{run}/log'"],
@@ -29,7 +30,7 @@ def test_a_description_runs_on_oar_through_ssh(on_oar):
         (user.folder / "c.json").write_text(json.dumps(description))
         user.fallow("run", "--jdl", "c.json")
 
-        where = f"<{far.folder}/1><test><{os.environ['OAR_TESTBED_CORES']}><{node}>"
+        where = f"<{far.folder}/1><{node_cores()}><test><{node_cores()}><{node}>"
         assert user.fallow("logs", "c", 2).stdout.decode() == f"{where}<b><x y>"
         assert far.shell(f"cat {far.folder}/1/log").split() == ["before", "task", "task", "after"]
     finally:

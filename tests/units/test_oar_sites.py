@@ -6,13 +6,18 @@ import shlex
 import pytest
 
 from fallow import InputError
+from fallow.api.jdl import translated
 from fallow.clusters.base import KnownJob, Launch
 from fallow.clusters.exchange import Reply, Run
 from fallow.clusters.oar.replies import fate_of
 from fallow.clusters.oar.scheduler import Oar
+from fallow.formats.jdl import Jdl
 from fallow.model.cluster import ClusterUnavailable, Fate, JobState
 from fallow.model.harvest import BundleRequest
 from fallow.model.settings import ClusterSettings
+from fallow.model.settings import Site as SiteRules
+from fallow.store import clusters
+from fallow.store.home import Home
 
 TAG = "fallow-0123abcd-00ff"
 NOW = 1_800_000_000  # 09:00 on the cluster's clock, which is an hour ahead of UTC
@@ -272,3 +277,25 @@ def test_memory_and_gpus_come_with_cores():
 def test_options_that_would_break_a_bundle_are_refused(options):
     with pytest.raises(InputError):
         oar(Site(), options)
+
+
+def test_a_request_for_what_the_site_does_not_have_is_refused():
+    with pytest.raises(InputError, match="no property 'licence'"):
+        oar(Site(), "-l nodes=1/licence=1").discover()
+    oar(Site(), "-l nodes=1/cpu=1/resource_id=1").discover()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cores", "is_left_to_oar"),
+    [("core=1", 1, False), ("nodes=1/core=3", 3, False), ("core=6", 4, True), ("nodes=1", 4, True), ("cpu=1", 2, True)],
+)
+def test_a_jdls_tasks_get_the_cores_that_their_resources_come_to(home, monkeypatch, wanted, cores, is_left_to_oar):
+    monkeypatch.setattr("fallow.api.jdl.open_scheduler", lambda settings: Oar(settings, Site()))
+    Home.find().prepare()
+    clusters.write(Home.find(), "old", {"kind": "oar"})
+    keys = {"name": "n", "nb_jobs": 1, "exec_file": "true", "clusters": {"old": {"resources": wanted}}}
+
+    with translated(Home.find(), {"jdl": Jdl(json.dumps(keys), "j", "/", print)}, SiteRules(), print) as given:
+        own = given["on"]["old"]
+
+    assert (own["cores"], own.get("options")) == (cores, (f"--resource={wanted}",) if is_left_to_oar else None)

@@ -118,9 +118,14 @@ def _snapshot(name: str, hurry: bool) -> Snapshot:
 
 
 def _rows(spec: CampaignSpec, task_list: TaskList, statuses: Sequence[TaskStatus]) -> list[TaskRow]:
-    maker, columns = TaskMaker(spec.recipe), shown_columns(spec.recipe.columns)
+    makers = {it: TaskMaker(spec.recipe.on(it or spec.terms.clusters[0])) for it in {it.cluster for it in statuses}}
+    columns = shown_columns(spec.recipe.columns)
     return [
-        TaskRow(**asdict(status), parameters={name: row[at] for at, name in columns}, command=maker.spelled_out(row))
+        TaskRow(
+            **asdict(status),
+            parameters={name: row[at] for at, name in columns},
+            command=makers[status.cluster].spelled_out(row),
+        )
         for status in statuses
         for row in [task_list.row(status.id)]
     ]

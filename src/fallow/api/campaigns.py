@@ -22,6 +22,7 @@ from fallow.model.errors import InputError, unknown_name
 from fallow.model.harvest import Demand, HarvestObservation
 from fallow.model.settings import Site
 from fallow.model.status import CampaignStatus
+from fallow.model.task_maker import TaskMaker
 from fallow.policies.harvest.sizing import Room, bundle_for, task_bytes
 from fallow.store import campaigns, clusters, journal, requests
 from fallow.store.home import Home
@@ -120,7 +121,7 @@ def remove(name: str) -> None:
 @dataclass(frozen=True)
 class Preview:
     total: int
-    commands: list[str]  # the first ones, with their values written in
+    commands: list[str]  # the first ones, as on the first cluster, with their values written in
     job_scripts: dict[str, str]  # by cluster: a bundle for one idle node
 
 
@@ -141,15 +142,17 @@ def _preview(home: Home, given: drafting.Given, site: Site, most_commands: int |
     maker = drafting.maker_for(drafting.draft_recipe(given, parameters.columns), log.warning)
     views = drafting.check_fit(home, terms, site, log.warning)
     rows = drafting.with_hints(drafting.checked_rows(parameters, maker), maker, parameters.path)
-    commands = [maker.spelled_out(row) for row, _ in itertools.islice(rows, most_commands)]
+    there = TaskMaker(maker.recipe.on(terms.clusters[0]))
+    commands = [there.spelled_out(row) for row, _ in itertools.islice(rows, most_commands)]
     total = len(commands) + sum(1 for _ in rows)
     if not total and "jdl" not in given:
         raise accepting.no_tasks(parameters.path)
-    demand = Demand(
-        "", total, terms.cores, terms.memory_bytes, terms.max_memory_bytes, terms.gpus, time_limit_s=terms.time_s
-    )
     scripts = {}
     for place, view in views.items():
+        own = terms.on(place)
+        cores = max(own.cores, view.rules.task_cores)
+        demand = Demand("", total, cores, own.memory_bytes, own.max_memory_bytes, own.gpus, time_limit_s=own.time_s)
+        most = min(total, terms.slots or total, terms.only_on(place).slots or total)
         scheduler = open_scheduler(clusters.read(home, place, site))
         look_around(home, scheduler)
         manner = manner_of(home, scheduler, site, None)
@@ -158,7 +161,7 @@ def _preview(home: Home, given: drafting.Given, site: Site, most_commands: int |
         )
         for node in view.nodes:
             room = Room(node.cores, node.memory_bytes, node.gpus, None)
-            if slots := min(total, terms.slots or total, room.slots(demand, task_bytes(demand, node, seen))):
+            if slots := min(most, room.slots(demand, task_bytes(demand, node, seen))):
                 request = bundle_for(demand, slots, node, room, seen)
                 launch = Launch(
                     f"{home.tag_prefix(place)}example", request, manner.folder, runner_settings(scheduler, manner, site)

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from fallow.api.drafting import Given, Warn
 from fallow.clusters.kinds import open_scheduler
 from fallow.clusters.oar.options import OarsubOptions
@@ -154,17 +156,29 @@ def _with_oarsub_option(
 
 
 def _with_resources(fields: dict[str, Any], jdl: Jdl, there: JdlCluster, settings: ClusterSettings) -> dict[str, Any]:
+    if settings.kind == "oar":
+        return _with_oar_resources(fields, jdl, there, settings)
     try:
         resources = parse_resources(there.resources)
     except InputError as error:
-        if settings.kind != "oar":
-            raise jdl.error("resources", error, there.resources) from None
-        resources = None
-    if settings.kind == "oar" and (resources is None or resources.cores is None or resources.gpus):
-        # Each site has a hierarchy of its own, which only OAR knows.
-        return _with_oarsub_option(fields, jdl, there, "resources", settings)
-    assert resources is not None
+        raise jdl.error("resources", error, there.resources) from None
     return fields | {"cores": resources.cores or _usual_node_cores(jdl, settings), "gpus": resources.gpus}
+
+
+def _with_oar_resources(
+    fields: dict[str, Any], jdl: Jdl, there: JdlCluster, settings: ClusterSettings
+) -> dict[str, Any]:
+    """Each site has a hierarchy of its own, so all but some cores of one node is left to OAR."""
+    asking = _with_oarsub_option(fields, jdl, there, "resources", settings)
+    settings = replace(settings, options=asking["options"])
+    _, cores = OarsubOptions(settings).plain_cores or ("", 0)
+    packs_tasks = cores > 0
+    if cores != 1:
+        # The tasks' threads are set by their cores. Whatever is wrong with the cluster is told later.
+        with contextlib.suppress(ClusterUnavailable):
+            rules = open_scheduler(settings).poll([]).rules
+            cores, packs_tasks = rules.task_cores, rules.packs_tasks
+    return (fields if packs_tasks else asking) | {"cores": cores or 1, "gpus": 0}
 
 
 def _usual_node_cores(jdl: Jdl, settings: ClusterSettings) -> int:

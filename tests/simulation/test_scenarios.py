@@ -165,7 +165,9 @@ def test_every_example_runs():
 
     results = {path.stem: simulate(path).result for path in Path("here").glob("*.toml")}
 
-    assert set(results) == {"site", "thesis", "outages", "own_scheduler", "harvest", "file_server"}
-    assert all(result["jobs"] >= 600 and not result["notes"] for result in results.values())
+    assert set(results) == {"site", "thesis", "outages", "own_scheduler", "harvest", "file_server", "power"}
+    assert not any(result["notes"] for result in results.values())
+    assert results.pop("file_server")["harvest"]["tasks_done"] > 0
+    assert all(result["jobs"] >= 600 for result in results.values())
     assert set(results["site"]["partitions"]) == {"cpu", "gpu", "bigmem"}
     assert results["site"]["partitions"]["gpu"]["gpu_s"] > 0

@@ -156,7 +156,7 @@ def _draw(points_by_log: Mapping[str, Sequence[_Point]], *, is_wide: bool) -> Fi
             if is_wide and label != "Switches":
                 axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter(
-                FuncFormatter(lambda it, _: f"{it / 1000:g}k" if it >= 1000 else f"{it:.3g}")
+                FuncFormatter(lambda it, _: f"{it / 1000:g}k" if it >= 1000 else f"{it:.4g}")
             )
             axes.set_xlabel(label)
             axes.grid()

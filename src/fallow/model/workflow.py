@@ -211,4 +211,7 @@ def _cycle_error(tasks: Sequence[FlowTask], parents: list[list[int]], sound: set
     if len(names) > _LONGEST_CYCLE_SHOWN:
         names[_LONGEST_CYCLE_SHOWN - 2 : -2] = ["..."]
     cause = "the tasks form a cycle: " + " -> ".join(names)
-    return InputError(cause, "remove one of these dependencies", path=path, line=tasks[min(cycle)].line)
+    remedy, head = "remove one of these dependencies", tasks[min(cycle)]
+    if len(cycle) == 1 and (own := [name for name in head.inputs if name in head.outputs]):
+        remedy = f"{own[0]!r} is both its input and its output, so give the output another name"
+    return InputError(cause, remedy, path=path, line=head.line)

@@ -17,7 +17,7 @@ _NOMINAL_BYTES_PER_S = 125e6
 _FREE_S_PER_BYTE = 1e-18  # Only breaks ties.
 # The search's effort is counted in tasks estimated, not in time, so that any machine makes the same plan.
 _SEARCH_TASKS = 600_000
-_ESTIMATES_PER_TASK = 25
+_ESTIMATES_PER_TASK = 40
 _LARGEST_SEARCHED = 10_000
 _PRICE_FACTORS = (1.0, 8.0, 64.0)
 _BISECTIONS = 4

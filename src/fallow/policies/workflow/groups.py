@@ -41,7 +41,7 @@ class Groups:
                 flow.workflow,
                 platform,
                 key[1],
-                should_search=is_alone and not self._is_elastic,
+                should_search=is_alone,
                 is_frugal=self._is_elastic or not is_alone,
             )
         grouping = self._analysed[key]

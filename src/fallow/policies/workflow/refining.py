@@ -8,7 +8,7 @@ from fallow.policies.workflow.sketch import Estimate, Nodes, Sketch, estimate
 # The weight of the tasks that nearly set the makespan, which gives the search a slope where the makespan has none.
 _NEAR_MISS_WEIGHT = 0.2
 # A change may be this much worse, at first, so that the search leaves shallow minima.
-_FIRST_TOLERANCE = 0.004
+_FIRST_TOLERANCE = 0.01
 # When only bytes are saved: a change may cost this share of their price, at first.
 _FIRST_BYTES_TOLERANCE = 0.02
 _NEGLIGIBLE = 1e-5  # A share of the makespan that is not worth a search.

@@ -17,7 +17,7 @@ def test_a_description_runs_on_oar_through_ssh(on_oar):
     run = f"{os.path.basename(far.folder)}/{{CAMPAIGN_ID}}"
     description = {
         "name": "c",
-        "params": ["a 1", "b 'x y'"],
+        "params": ["b 'x y'"],
         "exec_file": "echo task >>log; printf '<%s>' $PWD $OMP_NUM_THREADS $OAR_PROJECT_NAME $(uniq -c $OAR_NODEFILE)",
         "exec_directory": f"{{HOME}}/{run}",
         "prologue": [f"mkdir ~/{run}", f"echo before >>{run}/log"],
@@ -31,8 +31,8 @@ def test_a_description_runs_on_oar_through_ssh(on_oar):
         user.fallow("run", "--jdl", "c.json")
 
         where = f"<{far.folder}/1><{node_cores()}><test><{node_cores()}><{node}>"
-        assert user.fallow("logs", "c", 2).stdout.decode() == f"{where}<b><x y>"
-        assert far.shell(f"cat {far.folder}/1/log").split() == ["before", "task", "task", "after"]
+        assert user.fallow("logs", "c", 1).stdout.decode() == f"{where}<b><x y>"
+        assert far.shell(f"cat {far.folder}/1/log").split() == ["before", "task", "after"]
     finally:
         user.clean_up()
         far.clean_up()

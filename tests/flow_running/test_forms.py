@@ -4,8 +4,10 @@ import pytest
 
 import fallow
 from fallow import Flow, Step
+from fallow.api.flow_review import review
 from fallow.formats.fan_out import expand
 from fallow.formats.workflows import read_workflow
+from fallow.store.flows import StoredFlow
 
 
 def parents_by_name(graph):
@@ -59,6 +61,25 @@ def test_only_files_that_a_command_knows_through_placeholders_can_move(run, opti
     assert set(recipe.movable) == movable
 
 
+@pytest.mark.parametrize(
+    ("keep", "more", "is_made_again"),
+    [
+        (None, [], False),
+        (True, [], True),
+        (None, [Step("c", "wc made", after="a")], True),
+        (None, [Step("c", "true", after="b")], False),
+    ],
+)
+def test_a_file_that_went_with_its_node_is_made_again_once_the_folder_needs_it(keep, more, is_made_again, tmp_path):
+    def expanded(keep, more):
+        writer = Step("a", "make {output}", outputs="made", keep=keep)
+        return expand(Flow([writer, Step("b", "use {input}", inputs="made", after="a"), *more], folder=tmp_path))
+
+    results = {1: {"kept": [0]}, 2: {"task": 2}}
+    found = review(expanded(keep, more), StoredFlow(expanded(None, []).recipes, {}), results)
+    assert found.reasons.get(0) == ("its output made is missing" if is_made_again else None)
+
+
 FIRST = '[[task]]\nname = "fit"\nrun = "touch ran"\noutputs = ["fit.json"]\n\n[[task]]\n'
 SECOND = FIRST + 'name = "plot"\nrun = "true"\n'
 
@@ -70,6 +91,7 @@ SECOND = FIRST + 'name = "plot"\nrun = "true"\n'
         (SECOND + 'inputs = ["fit.jsn", "b", "c"]', 9, "'fit.jsn' of task 'plot' is missing.*b, c.*mean 'fit.json'"),
         (SECOND + 'inputs = ["*.csv"]', 9, r"'\*.csv' of task 'plot' is missing"),
         (SECOND + 'after = "plot"', 6, "cycle: plot -> plot"),
+        (SECOND + 'inputs = "x"\noutputs = "x"', 6, "'x' is both its input and its output"),
         (SECOND + 'outputs = "./fit.json"', 6, "'fit' and 'plot' both write 'fit.json'"),
         (SECOND + 'range = "1-2"\noutputs = "one"', 6, r"'plot\[1\]' and 'plot\[2\]' both write"),
         (SECOND + "values = [1, 1]", 6, r"duplicate task name 'plot\[1\]'"),

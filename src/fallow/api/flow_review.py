@@ -74,7 +74,9 @@ def _edit_to(recipe: TaskRecipe, earlier: TaskRecipe, old_names: Mapping[str, st
 
 def _change_on_disk(recipe: TaskRecipe, result: Record, changed: Collection[str], folder: str) -> str:
     for position, path in enumerate(recipe.outputs):
-        if position not in result.get("kept", ()) and not os.path.lexists(os.path.join(folder, path)):
+        # One that went with its node is not missed, unless an edit such as `keep` now wants it in the folder.
+        may_be_gone = position in result.get("kept", ()) and path in recipe.movable
+        if not may_be_gone and not os.path.lexists(os.path.join(folder, path)):
             return f"its output {path} is missing"
     return next((f"its input {path} has changed" for path in recipe.inputs if path in changed), "")
 

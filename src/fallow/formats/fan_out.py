@@ -73,7 +73,19 @@ def expand(flow: Flow) -> Expanded:
     path = flow.file.path if flow.file else None
     name = flow.name if isinstance(flow.name, str) else os.path.basename(path or "").partition(".")[0]
     graph = graph_of(name or "flow", recipes, path, dict(zip(steps, lines, strict=True)))
+    _hold_outputs_in_folder(recipes, graph)
     return Expanded(flow, folder, recipes, graph)
+
+
+def _hold_outputs_in_folder(recipes: list[TaskRecipe], graph: Workflow) -> None:
+    """A task that comes `after` a step and lists none of its outputs may well read them, from the folder."""
+    followed: set[int] = set()
+    for task, recipe in enumerate(recipes):
+        if recipe.after:
+            steps_read = {recipes[graph.files[file].producer].step for file in graph.reads[task]}
+            followed.update(parent for parent in graph.parents[task] if recipes[parent].step not in steps_read)
+    for recipe in (recipes[task] for task in followed):
+        recipe.movable = tuple(path for path in recipe.movable if path not in recipe.outputs)
 
 
 class _Plain(NamedTuple):

@@ -77,6 +77,17 @@ def test_output_input_and_exit_status_are_the_programs_own(newcomer):
     assert "oops\n" in done.said and "actuator: " in done.said and "ended after" in done.said
 
 
+def test_a_program_is_asked_for_no_colours_and_the_user_is_told_if_it_draws_them(newcomer):
+    script = r'echo $TERM; test -t 1 && printf "\033[31mred\033[0m"; echo done 1000'
+    newcomer.env["TERM"] = "xterm"
+
+    on_terminal = newcomer.fallow("deadline", "--in", "1s", *DONE, "sh", "-c", script)
+    on_pipe = newcomer.fallow("deadline", "--in", "1s", "--no-terminal", *DONE, "sh", "-c", script)
+
+    assert on_terminal.stdout.startswith(b"dumb\n") and "--no-terminal" in on_terminal.said
+    assert on_pipe.stdout == b"xterm\ndone 1000\n" and "--no-terminal" not in on_pipe.said
+
+
 def test_a_program_that_buffers_and_forks_is_held_back(newcomer, actuator):
     process, worker = start_paced(newcomer, actuator, within="200s")
     folder = cgroup_of(worker)
@@ -98,17 +109,30 @@ def test_a_program_that_only_sleeps_is_paced_too(newcomer, actuator):
     assert summary_of(done)["elapsed_s"] > 1.5
 
 
+def kill_both_before_the_guard_can_act(process, pacer, worker_to_stop):
+    (program,) = pacer.children()
+    shells = (it for it in psutil.process_iter(["cwd", "cmdline"]) if it.info["cwd"] == pacer.cwd())
+    guard = next(it for it in shells if "stopped) pids" in " ".join(it.info["cmdline"]))
+    for held in filter(None, (guard, psutil.Process(process.pid), pacer, worker_to_stop)):
+        held.suspend()
+        until(lambda held=held: held.status() == psutil.STATUS_STOPPED)
+    pacer.kill()
+    process.kill()
+    process.wait()
+    until(lambda: program.ppid() != pacer.pid)
+    guard.resume()
+
+
 @pytest.mark.parametrize("victims", ["fallow", "pacer", "both"])
 def test_kill_9_leaves_the_program_running_free_with_its_output_intact(newcomer, actuator, victims):
     # In the caller's session, as under a shell with job control, where a stopped orphan would be hung up on.
-    setting = {"start_new_session": True} if victims == "both" else {"process_group": 0}
-    process, worker = start_paced(newcomer, actuator, within="200s", **setting)
+    process, worker = start_paced(newcomer, actuator, within="200s", process_group=0)
     folder, pacer = cgroup_of(worker), worker.parent().parent()
 
-    if victims != "fallow":
-        pacer.kill()
-    if victims != "pacer":
-        process.kill()
+    if victims == "both":
+        kill_both_before_the_guard_can_act(process, pacer, worker if actuator == "signals" else None)
+    else:
+        (pacer if victims == "pacer" else process).kill()
     process.wait()
 
     until(lambda: len(newcomer.lines("out")) >= 100)
@@ -148,6 +172,7 @@ def test_ctrl_z_suspends_the_program_until_fallow_is_continued(newcomer):
 
     until(lambda: len(newcomer.lines("out")) > lines + 5)
     process.kill()
+    process.wait()
 
 
 def test_a_reader_that_leaves_ends_the_program_as_a_pipe_would(newcomer):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 # Nothing in its arguments says "fallow" or "python", so that killing either by name spares it. It reads what it must
 # know until the pacer says `done` or dies. Descriptors 4 and 5 are the program's output, which it then passes on.
+# Descriptor 6 holds the tether, which it lets go once the program runs again.
 _SCRIPT = """
 exec 3<&0
 (
@@ -24,11 +25,12 @@ exec 3<&0
       done) exit ;;
     esac
   done
-  cat <&4 2>/dev/null 5<&- &
-  cat <&5 >&2 2>/dev/null 4<&- &
+  cat <&4 2>/dev/null 5<&- 6>&- &
+  cat <&5 >&2 2>/dev/null 4<&- 6>&- &
   exec >/dev/null 2>&1 4<&- 5<&-
   [ -z "$cap_file" ] || echo "$uncapped" >"$cap_file"
   [ -z "$pids" ] || kill -s CONT $pids
+  exec 6>&-
   rm -f -- "$@"
   while [ -n "$folder" ] && [ -d "$folder" ]; do
     for pid in $(cat "$folder/cgroup.procs"); do echo "$pid" >"$origin/cgroup.procs"; done
@@ -37,11 +39,11 @@ exec 3<&0
 ) &
 """
 _DESCRIPTOR_BY_STREAM = {1: 4, 2: 5}
-_FIRST_FREE_DESCRIPTOR = 10
+_TETHER_DESCRIPTOR, _FIRST_FREE_DESCRIPTOR = 6, 10
 
 
 class Guard:
-    def __init__(self, outputs: Mapping[int, int]) -> None:
+    def __init__(self, outputs: Mapping[int, int], tether: int | None) -> None:
         """`outputs` are the descriptors from which standard output (1) and error (2) are relayed.
 
         Start it before the pacer adopts orphans, so that it is no part of the program's tree.
@@ -49,6 +51,7 @@ class Guard:
         heard, self._told = os.pipe()
         nothing = os.open(os.devnull, os.O_RDONLY)
         sources = {0: heard} | {to: outputs.get(stream, nothing) for stream, to in _DESCRIPTOR_BY_STREAM.items()}
+        sources[_TETHER_DESCRIPTOR] = nothing if tether is None else tether
         # Out of the way first, or one could be overwritten before its turn.
         copies = {to: fcntl.fcntl(it, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE_DESCRIPTOR) for to, it in sources.items()}
         pid = os.posix_spawn(

@@ -11,13 +11,13 @@ import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from fallow.live.deadline import cgroups, sensors
+from fallow.live.deadline import cgroups, sensors, tether
 from fallow.live.deadline.cgroups import Cgroup
 from fallow.live.deadline.guard import Guard
 from fallow.live.deadline.neighbours import Neighbours, create_private, scratch_prefix
 from fallow.live.deadline.order import COUNTER_VARIABLE, Order, clock_s, messages, send
 from fallow.live.deadline.program import start_program
-from fallow.live.deadline.relay import Relay, relays_for_output
+from fallow.live.deadline.relay import Relay, TerminalWatch, relays_for_output
 from fallow.live.deadline.throttle import Throttle
 from fallow.live.deadline.tree import Tree
 from fallow.model.deadline import DeadlineDecision, DeadlineObservation, DeadlineSample, Mode
@@ -33,14 +33,23 @@ _SENSOR_CPU_SHARE = 0.004
 _SAMPLES_PER_RUN, _LONGEST_SAMPLE_GAP_S = 60, 1.0
 _NAPS_PER_STEP, _LONGEST_NAP_S = 4, 0.05
 _UNFAVOURED = (Mode.LEARNING, Mode.BACKWARDS, Mode.SILENT)
+# In this last share of the work each line is read as it comes, unless there are too many to afford that.
+_LAST_SHARE, _MOST_WATCHED_PER_S = 0.15, 500
+_SMALL_CAP_CORES = 0.1
+
+
+def _is_near_the_end(seen: DeadlineObservation, decision: DeadlineDecision) -> bool:
+    is_near = seen.total is not None and (seen.progress or 0.0) >= (1 - _LAST_SHARE) * seen.total
+    return is_near and (decision.reference_per_s or 0.0) <= _MOST_WATCHED_PER_S
 
 
 class Pacer:
     def __init__(self, order: Order, reports: int) -> None:
         self._order = order
         self._reports = reports
+        self._tether = tether.tie(order.group) if tether.is_under_job_control(order.group) else None
         self._relays = relays_for_output(order.uses_terminal) if order.sensor == "regex" else {}
-        self._guard = Guard({relay.stream: relay.source for relay in self._relays.values()})
+        self._guard = Guard({relay.stream: relay.source for relay in self._relays.values()}, self._tether)
         processes.adopt_orphans()
         self._tree = Tree()
         self._neighbours = Neighbours(order.neighbourhood, order.launched_s + order.aim_s)
@@ -49,7 +58,7 @@ class Pacer:
         self._bell_heard, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._pid = 0
         self._status: int | None = None
-        self._is_abandoned = self._is_suspended = False
+        self._is_abandoned = self._is_suspended = self._is_on_guard = False
         self._free_until_s = self._sampled_s = -math.inf
         self._sensor_due_s = 0.0
         self._reading: float | None = None
@@ -77,6 +86,8 @@ class Pacer:
         self._let_go()
         self._remove_litter()
         self._guard.tell("done")
+        if self._tether is not None:
+            os.close(self._tether)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for relay in self._relays.values():
             relay.join()
@@ -146,18 +157,28 @@ class Pacer:
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         outputs = {stream: relay.program_end for stream, relay in self._relays.items()}
+        # A terminal that is only there to make the program flush must not draw colours or a pager.
+        is_pretending = 1 in self._relays and self._relays[1].is_terminal and not os.isatty(1)
+        if is_pretending and "TERM" in order.environment:
+            order.environment["TERM"] = "dumb"
         try:
             self._pid, is_in_cgroup = start_program(order, outputs, cgroup, ignored_here)
         except OSError as error:
             self._report("cannot start", error.strerror)
             return False
+        if self._tether is None:
+            tether.leave_session(order.group)
         if cgroup is not None and not is_in_cgroup:
             cgroup.remove()
             actuator, self._throttle = "signals", Throttle(self._tree, self._guard, None)
-        self._sensor.on_alarm = self._ring
+        self._sensor.on_alarm = self._hear_alarm
+        watch = TerminalWatch(lambda words: self._report("warning", words))
         for relay in set(self._relays.values()):
             assert isinstance(self._sensor, sensors.Pattern)
-            relay.start(self._sensor.listener(), self._refuse_output)
+            listeners = [self._sensor.listener()]
+            if is_pretending and (relay.stream == 1 or not os.isatty(2)):
+                listeners.append(watch.listen)
+            relay.start(listeners, self._refuse_output)
         self._report("started", actuator)
         return True
 
@@ -173,11 +194,15 @@ class Pacer:
             most_cores = self._neighbours.most_cores(decision)
             cap_cores = None if seen.now_s < self._free_until_s else decision.cap_cores
             self._sensor.alarm_at = decision.wake_at_progress or math.inf
+            self._is_on_guard = bool(cap_cores) and _is_near_the_end(seen, decision)
             for relay in self._relays.values():
-                relay.nap_s = min(decision.period_s / _NAPS_PER_STEP, _LONGEST_NAP_S)
+                relay.nap_s = 0.0 if self._is_on_guard else min(decision.period_s / _NAPS_PER_STEP, _LONGEST_NAP_S)
             # Before the burst, which may be shorter than this takes.
             self._sample(seen, decision, is_news=decision.mode is not before.mode)
-            burst_s = self._throttle.set(cap_cores, decision.period_s, is_favoured=decision.mode not in _UNFAVOURED)
+            # On a core that they share, a favoured program would keep the pacer from ending a short burst.
+            is_delicate = self._is_on_guard and (cap_cores or 0.0) < _SMALL_CAP_CORES
+            is_favoured = decision.mode not in _UNFAVOURED and not is_delicate
+            burst_s = self._throttle.set(cap_cores, decision.period_s, is_favoured=is_favoured)
             if burst_s >= decision.period_s:
                 self._sleep(decision.period_s)
             elif not burst_s or self._sleep(burst_s):
@@ -207,6 +232,12 @@ class Pacer:
             speed, cap, end_s = decision.reference_per_s, decision.cap_cores, decision.expected_end_s
             sample = DeadlineSample(seen.now_s, decision.mode, seen.progress, seen.total, speed, cap, seen.cpu_s, end_s)
             self._report("sample", sample)
+
+    def _hear_alarm(self) -> None:
+        """In a relay's thread. By the time that the main one has looked, a program that sped up may have ended."""
+        if self._is_on_guard:
+            self._throttle.stop()
+        self._ring()
 
     def _ring(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -251,7 +282,7 @@ class Pacer:
         self._guard.tell("close", relay.stream)
         if not isinstance(error, BrokenPipeError):
             self._report("warning", f"the program's output cannot be written ({error.strerror})")
-        elif relay.name.startswith("/dev/"):
+        elif relay.is_terminal:
             for process in processes.descendants():
                 with contextlib.suppress(OSError):
                     if os.readlink(f"/proc/{process.pid}/fd/{relay.stream}") == relay.name:

@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping
 
 from fallow.live.deadline.cgroups import Cgroup
 from fallow.live.deadline.order import Order
-from fallow.runner.processes import describe
 
 _PR_SET_PDEATHSIG = 1
 
@@ -56,26 +55,7 @@ def start_program(
     if error_number:
         os.waitpid(pid, 0)
         raise OSError(int(error_number), os.strerror(int(error_number)))
-    if not _is_under_job_control(order.group):
-        with contextlib.suppress(OSError):
-            os.setpgid(0, order.group)
-            os.setsid()
     return pid, is_in_cgroup
-
-
-def _is_under_job_control(group: int) -> bool:
-    """Whether the caller's process group hangs from another in the same session.
-
-    The kernel hangs up on a group with a stopped member when it loses its last such tie. If the group has one, the
-    pacer stays in the session as a second, which outlasts the caller. If it has none, the pacer must not become one.
-    """
-    ancestor = describe(os.getppid())
-    while ancestor is not None and ancestor.group == group:
-        ancestor = describe(ancestor.parent)
-    try:
-        return ancestor is not None and os.getsid(ancestor.pid) == os.getsid(0)
-    except OSError:
-        return False
 
 
 def _execute(order: Order) -> None:

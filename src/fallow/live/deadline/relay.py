@@ -4,11 +4,12 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import select
 import termios
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _READ_BYTES = 1 << 16
 # A terminal hands over 4 kB at a time, so less than this means that the program is not waiting for us.
@@ -17,6 +18,11 @@ _LIGHT_READ_BYTES = 2048
 _LEAST_NAP_SHARE = 0.001
 # More than a terminal or a pipe holds. What comes after it was written after the program's end.
 _MOST_DRAINED_BYTES = 1 << 20
+# The end of a colour, and the words with which gzip, xz, bzip2 and tar refuse to write.
+_TERMINAL_HABITS = re.compile(rb"\x1b\[0*m|(written|write compressed data|archive contents) to (a )?terminal")
+_MOST_WATCHED_BYTES = 1 << 18
+
+Listener = Callable[[bytes], None]
 
 
 def _open_terminal(like: int) -> tuple[int, int]:
@@ -30,6 +36,21 @@ def _open_terminal(like: int) -> tuple[int, int]:
     return ours, theirs
 
 
+class TerminalWatch:
+    """Warns, once, of a program that acts on the terminal that it was given in place of a file or a pipe."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._left_bytes = _MOST_WATCHED_BYTES
+
+    def listen(self, data: bytes) -> None:
+        if self._left_bytes > 0:
+            self._left_bytes -= len(data)
+            if b"\0" not in data and _TERMINAL_HABITS.search(data):
+                self._left_bytes = 0
+                self._warn("warning: the program seems to write for a terminal; --no-terminal gives it a pipe instead")
+
+
 class Relay:
     """One stream, in a thread of its own, so that a slow reader delays only the program, as it would without fallow."""
 
@@ -41,16 +62,17 @@ class Relay:
         except OSError:
             # The machine has no terminals to give.
             self.source, self.program_end = os.pipe()
+        self.is_terminal = os.isatty(self.program_end)
         self.name = os.readlink(f"/proc/self/fd/{self.program_end}")
         self._thread: threading.Thread | None = None
         self._ended = threading.Event()
         self._drained = threading.Event()
         self._bell_heard, self._bell = os.pipe()
 
-    def start(self, show: Callable[[bytes], None], on_refusal: Callable[["Relay", OSError], None]) -> None:
+    def start(self, listeners: Sequence[Listener], on_refusal: Callable[["Relay", OSError], None]) -> None:
         """`on_refusal` is called if the stream takes no more. The program's own writes fail from then on."""
         os.close(self.program_end)
-        self._thread = threading.Thread(target=self._run, args=(show, on_refusal), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(listeners, on_refusal), daemon=True)
         self._thread.start()
 
     def join(self) -> None:
@@ -64,7 +86,7 @@ class Relay:
         os.write(self._bell, b"!")
         self._drained.wait()
 
-    def _run(self, show: Callable[[bytes], None], on_refusal: Callable[["Relay", OSError], None]) -> None:
+    def _run(self, listeners: Sequence[Listener], on_refusal: Callable[["Relay", OSError], None]) -> None:
         waiting = select.poll()
         waiting.register(self.source, select.POLLIN)
         waiting.register(self._bell_heard, select.POLLIN)
@@ -81,11 +103,12 @@ class Relay:
                 if not (data := self._read()):
                     return
                 drained_bytes += len(data) * is_draining
-                show(data)
+                for listen in listeners:
+                    listen(data)
                 self._write(data)
                 if len(data) >= _LIGHT_READ_BYTES:
                     nap_share = max(nap_share / 2, _LEAST_NAP_SHARE)
-                elif not self._ended.is_set():
+                elif self.nap_s and not self._ended.is_set():
                     time.sleep(self.nap_s * nap_share)
                     nap_share = min(1.1 * nap_share, 1.0)
         except OSError as error:

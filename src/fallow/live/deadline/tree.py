@@ -6,11 +6,14 @@ import signal
 import time
 from collections.abc import Callable
 
+from fallow.control.signals import clamp
 from fallow.runner import processes
 from fallow.runner.processes import TICKS_PER_S, read_text
 
 # /proc rounds each process's waited-for children to a tick, so a total can seem to fall by a few.
 _ROUNDING_S = 0.05
+# It also rises by a tick at a time, in user and in system time. That much is counted late, so as to be counted evenly.
+_MOST_HELD_BACK_S = 2.5 / TICKS_PER_S
 _MOST_STOPPING_ROUNDS = 5
 
 
@@ -32,7 +35,8 @@ class Tree:
         self._stopped: set[int] = set()
         self._last_pid = b""
         self._load_file = os.open("/proc/loadavg", os.O_RDONLY)
-        self._cpu_s = 0.0
+        self._cpu_s = self._rounded_s = 0.0
+        self._own_s: dict[int, float] = {}
         self._correction_s = -self._adopted_cpu_s()
 
     def refresh(self) -> list[int]:
@@ -46,13 +50,23 @@ class Tree:
     def cpu_s(self) -> float:
         """With that of the processes that have ended. It never falls."""
         # A tree that is stopped has no new members.
-        living_s = sum(_own_cpu_s(pid) + _reaped_cpu_s(pid) for pid in (self.pids if self._stopped else self.refresh()))
-        cpu_s = living_s + self._adopted_cpu_s() + self._correction_s
-        if cpu_s < self._cpu_s - _ROUNDING_S:
-            # A process that nobody waited for took its time with it.
-            self._correction_s += self._cpu_s - cpu_s
-        self._cpu_s = max(self._cpu_s, cpu_s)
+        own_s = {pid: _own_cpu_s(pid) for pid in (self.pids if self._stopped else self.refresh())}
+        seen_s = sum(max(0.0, cpu_s - self._own_s.get(pid, 0.0)) for pid, cpu_s in own_s.items())
+        self._own_s = own_s
+        rounded_s = self._rounded_cpu_s()
+        # To a shell that runs `sleep` in a loop, one tick is ten steps' worth, and would look like a new phase.
+        even_s = clamp(rounded_s, self._cpu_s + seen_s, self._cpu_s + 2 * seen_s)
+        self._cpu_s = max(self._cpu_s, clamp(even_s, rounded_s - _MOST_HELD_BACK_S, rounded_s + _ROUNDING_S))
         return self._cpu_s
+
+    def _rounded_cpu_s(self) -> float:
+        living_s = sum(cpu_s + _reaped_cpu_s(pid) for pid, cpu_s in self._own_s.items())
+        cpu_s = living_s + self._adopted_cpu_s() + self._correction_s
+        if cpu_s < self._rounded_s - _ROUNDING_S:
+            # A process that nobody waited for took its time with it.
+            self._correction_s += self._rounded_s - cpu_s
+        self._rounded_s = max(self._rounded_s, cpu_s)
+        return self._rounded_s
 
     @staticmethod
     def _adopted_cpu_s() -> float:

@@ -29,6 +29,7 @@ class _Mark(NamedTuple):
     cpu_s: float = 0.0
     offered_core_s: float = 0.0
     looks: int = 0  # only those between which the program ran
+    awake_s: float = 0.0  # in which it was not stopped, or more where that is unknown
 
 
 class Moves(NamedTuple):
@@ -38,6 +39,7 @@ class Moves(NamedTuple):
     anchor: _Mark = _Mark()  # where the present stretch began
     size: float = 0.0  # of the last
     gap_s: float = 0.0  # the usual time between two
+    awake_s: float = 0.0  # that the last took
     quantum: float = 0.0  # the sensor's smallest step
     strides: tuple[float, ...] = ()  # the last few sizes; 0 for a move that came at the very next look
     stretches: int = 0
@@ -64,6 +66,7 @@ class Moves(NamedTuple):
             last=now,
             size=size,
             gap_s=(self.gap_s + now.time_s - self.last.time_s) / 2,
+            awake_s=now.awake_s - self.last.awake_s,
             quantum=float(math.gcd(int(size), int(self.quantum))) if is_whole else min(size, self.quantum or size),
             strides=(*self.strides[1 - _STRIDES_KEPT :], size if now.looks - self.last.looks > 1 else 0.0),
         )
@@ -137,6 +140,7 @@ class Gauge:
             before.cpu_s + used_s,
             before.offered_core_s + ((cap_cores or 0.0) * elapsed_s if is_bound else used_s),
             before.looks + (used_s > 0),
+            before.awake_s + (free_s or (elapsed_s if cap_cores else 0.0)),
         )
         self._follow_free_cores(used_s, free_s, elapsed_s)
         if self.now.progress > before.progress:
@@ -150,7 +154,9 @@ class Gauge:
             # That counts only if it used more than it was thought able to, even spread over the whole time.
             free_s = elapsed_s if used_s > self.free_cores * elapsed_s else 0.0
         if free_s > 0 and elapsed_s > 0:
-            kept = _FREE_CORES_MEMORY ** max(free_s / elapsed_s, _LEAST_WEIGHT)
+            # A sleep within a step must not wipe out the memory of the work between two sleeps.
+            is_napping = not used_s and self.now.time_s - self.moves.last.time_s < 2 * self.moves.gap_s
+            kept = 1.0 if is_napping else _FREE_CORES_MEMORY ** max(free_s / elapsed_s, _LEAST_WEIGHT)
             self.free_core_s, self.free_s = kept * self.free_core_s + used_s, kept * self.free_s + free_s
 
     def _take_move(self, look_before: _Mark) -> Stretch | None:

@@ -16,11 +16,17 @@ _LOOKS_AHEAD = 10
 _BACKWARDS_SHARE = 0.02
 # The sensor's last jump begins when it needs this share of the time left.
 _SPRINT_LOAD = 0.8
-# So does a rest that is too short for an actuator to spread out, in this last share of the time.
-_SHORTEST_METERED_S, _LAST_MOMENTS_SHARE = 0.05, 0.03
+# So does a rest that is too short for an actuator to spread out: under these seconds, in that last share of the time.
+_TOO_SHORT_TO_METER = ((0.05, 0.03), (0.01, 0.1))
 # Shares of the time allowed: a silence that is worth a warning, a lateness that is, and how long that must last.
 _SILENT_SHARE, _LATE_SHARE, _CONFIRMING_SHARE = 0.05, 0.01, 0.03
 _RECOVERED_LOAD = 0.9
+# A program that uses under this flat out mostly sleeps. If its last sleep is long, it gets a moment to begin it.
+_SLEEPER_CORES, _LONG_SLEEP_S, _FALLING_ASLEEP_S = 0.05, 0.2, 0.03
+
+
+def _load(flat_out_s: float, left_s: float) -> float:
+    return flat_out_s / left_s if left_s > 0 else math.inf
 
 
 @dataclass(slots=True)
@@ -116,16 +122,8 @@ class Pacing:
         rest = unreported - min(gauge.unseen_progress, gauge.moves.stride, 0.98 * unreported)
         full_per_s = gauge.free_cores / gauge.moves.cost_s
         flat_out_s, left_s = rest / full_per_s, self.aim_s - now_s
-        load = flat_out_s / left_s if left_s > 0 else math.inf
-        period_s = self._period_s(now_s)
-        is_nearly_over = flat_out_s < _SHORTEST_METERED_S and left_s < _LAST_MOMENTS_SHARE * self.aim_s
-        if unreported > 1.5 * gauge.moves.stride and not is_nearly_over:
-            share = load * (1 + self.reserve * load) if load < 1 else 1.0
-        elif load < _SPRINT_LOAD and (gauge.overdue < 1 or is_nearly_over):
-            # Nothing will correct a wrong guess of the last jump's cost, and the faster it runs the less that matters.
-            share, period_s = 0.0, clamp(left_s - flat_out_s / _SPRINT_LOAD, _SHORTEST_PERIOD_S, period_s)
-        else:
-            share = load
+        share, period_s = self._share_and_period_s(now_s, unreported, flat_out_s)
+        load = _load(flat_out_s, left_s)
         # A step that takes far longer than the last ones may be the start of a slower phase.
         share = min(1.0, share * max(1.0, gauge.overdue / 2))
         reference_per_s = share * full_per_s
@@ -147,6 +145,26 @@ class Pacing:
             needed_cores=self._needed_cores(rest * gauge.moves.cost_s, left_s),
             wanted_cores=gauge.free_cores if cap_cores is None or is_late else cap_cores,
         )
+
+    def _share_and_period_s(self, now_s: float, unreported: float, flat_out_s: float) -> tuple[float, float]:
+        """The share of full speed that is wanted, and for how long."""
+        gauge, moves = self.gauge, self.gauge.moves
+        left_s, period_s = self.aim_s - now_s, self._period_s(now_s)
+        is_last_jump = unreported <= 1.5 * max(moves.stride, moves.quantum)
+        is_last_sleep = is_last_jump and gauge.free_cores < _SLEEPER_CORES
+        if is_last_sleep:
+            if flat_out_s > _LONG_SLEEP_S and gauge.now.awake_s - moves.last.awake_s < _FALLING_ASLEEP_S:
+                return 1.0, _FALLING_ASLEEP_S
+            # It sleeps on while it is stopped, so after a wait it needs no longer than it did for the jump before.
+            flat_out_s = min(flat_out_s, moves.awake_s * unreported / moves.size)
+        load = _load(flat_out_s, left_s)
+        is_nearly_over = any(flat_out_s < most_s and left_s < last * self.aim_s for most_s, last in _TOO_SHORT_TO_METER)
+        if not is_last_jump and not is_nearly_over:
+            return load * (1 + self.reserve * load) if load < 1 else 1.0, period_s
+        if load < _SPRINT_LOAD and (gauge.overdue < 1 or is_nearly_over):
+            # Nothing will correct a wrong guess of the last jump's cost, and the faster it runs the less that matters.
+            return 0.0, clamp(left_s - flat_out_s / _SPRINT_LOAD, _SHORTEST_PERIOD_S, period_s)
+        return 1.0 if is_last_sleep else load, period_s
 
     def _needed_cores(self, work_core_s: float, left_s: float) -> float | None:
         # In its last moments a program keeps its place, rather than lose it for being a hair late.

@@ -3,7 +3,7 @@
 import pytest
 
 from fallow.control.response import measure_step
-from fallow.model.deadline import Mode
+from fallow.model.deadline import DeadlineObservation, Mode
 from fallow.model.errors import InputError
 from fallow.policies.deadline.laws import FixedPI, OpenLoop, SelfTuning
 from fallow.policies.deadline.milestone import EarlierRun, estimate_total
@@ -24,6 +24,12 @@ PROGRAMS = {
     "batches in bursts": SteppedProgram(
         cpu_s=11, steps=3000, reading=lambda done: float(max(0, (done // 166 - 1) * 166 + min(166, done % 166 * 30)))
     ),
+    "resumed at 60%": SteppedProgram(cpu_s=12, reading=lambda done: 600 + 0.4 * done if done > 1 else 600.0),
+    "a free first 70%": SteppedProgram(cpu_s=12, phases=(1e-5,) * 7 + (1,) * 3),
+    "a free first 10%": SteppedProgram(cpu_s=30, phases=(1e-5,) + (1,) * 9),
+    "a cheap first 70%": SteppedProgram(cpu_s=12, phases=(1e-3,) * 7 + (1,) * 3),
+    "a free middle": SteppedProgram(cpu_s=12, phases=(1,) + (1e-5,) * 7 + (1,) * 2),
+    "three steps": SteppedProgram(cpu_s=12, steps=3),
     "slow to start": SteppedProgram(cpu_s=10, start_up_cpu_s=6),
     "a hog from midway": SteppedProgram(cpu_s=22, free_cores=lambda now_s: 1 if now_s < 20 else 0.5),
     "threads after a while": SteppedProgram(cpu_s=100, free_cores=lambda now_s: 1 if now_s < 2 else 8),
@@ -55,6 +61,29 @@ def test_the_reserve_saves_a_program_whose_last_phase_is_slow():
     assert pace(PROGRAMS["slow at the end"], pacing(reserve=0)).end_s > 40.0
     assert pace(SteppedProgram(cpu_s=22, phases=(1, 1, 5)), pacing(reserve=0)).end_s > 42
     assert pace(SteppedProgram(cpu_s=22, phases=(1, 1, 5)), pacing()).end_s < 40.4
+
+
+@pytest.mark.parametrize(("steps", "sleep_s"), [(10, 0.7), (40, 0.25), (100, 0.05)])
+def test_a_script_that_sleeps_on_while_it_is_stopped_ends_on_time(steps, sleep_s):
+    paced, tick_s = pacing(), 0.001
+    now_s = cpu_s = free_s = 0.0
+    done, wakes_s = 0, None
+    while done < steps:
+        decision = paced.step(DeadlineObservation(now_s, float(done), float(steps), cpu_s, free_s))
+        free_s = 0.0
+        for _ in range(max(1, round(decision.period_s / tick_s))):
+            now_s += tick_s
+            if decision.cap_cores == 0:
+                continue
+            free_s += tick_s
+            if wakes_s is None:
+                wakes_s, cpu_s = now_s + sleep_s, cpu_s + tick_s
+            elif now_s >= wakes_s:
+                done, wakes_s, cpu_s = done + 1, None, cpu_s + tick_s / 5
+                if done == steps or done >= (decision.wake_at_progress or steps):
+                    break
+
+    assert now_s == pytest.approx(40, rel=0.01)
 
 
 def test_a_margin_moves_the_end_forward():
@@ -104,6 +133,12 @@ def test_a_sensor_that_runs_backwards_means_full_speed_for_good():
 
     after = run.steps[modes(run).index(Mode.BACKWARDS) :]
     assert {decision.cap_cores for _, decision in after} == {None}
+
+
+def test_a_countdown_is_not_held_as_if_it_were_nearly_done():
+    run = pace(SteppedProgram(cpu_s=10, reading=lambda done: float(1000 - done) if done else None), pacing())
+
+    assert Mode.BACKWARDS in modes(run) and run.end_s == pytest.approx(10.05)
 
 
 def test_workers_that_report_slightly_out_of_order_are_still_paced():

@@ -168,6 +168,7 @@ def test_ctrl_z_suspends_the_program_until_fallow_is_continued(newcomer):
     os.killpg(process.pid, signal.SIGTSTP)
     until(lambda: psutil.Process(process.pid).status() == worker.status() == psutil.STATUS_STOPPED)
     lines = len(newcomer.lines("out"))
+    newcomer.let_go()
     os.killpg(process.pid, signal.SIGCONT)
 
     until(lambda: len(newcomer.lines("out")) > lines + 5)
@@ -182,6 +183,13 @@ def test_a_reader_that_leaves_ends_the_program_as_a_pipe_would(newcomer):
     process.stdout.close()
 
     assert process.wait() == 128 + signal.SIGPIPE
+
+
+def test_output_that_is_lost_to_a_full_disk_is_no_success(home):
+    with open("/dev/full", "w") as full:
+        result = fallow.deadline(["echo", "done 1"], within="1s", total=1, progress_regex=r"(\d+)", stdout=full)
+
+    assert result.exit_code == 1 and "No space left" in result.warnings[0]
 
 
 def test_what_the_program_leaves_behind_does_not_hold_fallow_up_and_can_still_write(newcomer):
@@ -304,6 +312,7 @@ def test_bad_input_is_refused_with_status_2(newcomer, arguments, words):
         ({"within": "40"}, "--in: duration '40' has no unit"),
         ({"within": None, "at": "25:00"}, "--at: '25:00' is not a time"),
         ({"within": None, "at": "2001-01-01 06:00"}, "still to come"),
+        ({"within": "99999d"}, "over 30 years away"),
         ({"margin": "100%"}, "leaves no time"),
         ({"total": "nan"}, "--total: 'nan' is not a number"),
         ({"total": -1}, "not above zero"),

@@ -1,6 +1,7 @@
 """Sensors on prepared input, and cgroups of version 2 on a folder that stands in for the kernel's."""
 
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from datetime import datetime
 import pytest
 
 import fallow
-from fallow.live.deadline import cgroups, sensors
+from fallow.live.deadline import cgroups, sensors, tree
 from fallow.live.deadline.instructions import EventCount
 from fallow.live.deadline.neighbours import Neighbours
 from fallow.model.deadline import DeadlineDecision, Mode
@@ -237,3 +238,19 @@ def test_neighbours_give_way_to_an_earlier_deadline():
 )
 def test_a_deadline_is_a_duration_or_the_next_such_moment(text, moment):
     assert parse_deadline(text, datetime(2027, 3, 1, 12).timestamp()) == moment.timestamp()
+
+
+@pytest.mark.parametrize("seen_share", [0.6, 0.0])
+def test_the_time_of_ended_children_is_counted_evenly_though_the_kernel_rounds_it(monkeypatch, seen_share):
+    """A shell runs a child of 1 ms at each step, of which a look sees a share."""
+    shell, tick_s = 1, 1 / tree.TICKS_PER_S
+    monkeypatch.setattr(tree.Tree, "refresh", lambda _: [shell, shell + step])
+    monkeypatch.setattr(tree, "_own_cpu_s", lambda pid: 0.0 if pid == shell else 0.001 * seen_share)
+    monkeypatch.setattr(tree, "_reaped_cpu_s", lambda pid: 0.001 * (step - 1) // tick_s * tick_s * (pid == shell))
+    counted, totals_s = tree.Tree(), []
+
+    for step in range(1, 501):  # noqa: B007
+        totals_s.append(counted.cpu_s())
+
+    assert totals_s[-1] == pytest.approx(0.5, abs=0.04)
+    assert not seen_share or max(after - before for before, after in itertools.pairwise(totals_s)) < 0.002

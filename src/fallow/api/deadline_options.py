@@ -13,12 +13,11 @@ from typing import Any, TypeVar
 
 from fallow.live.deadline.order import ACTUATORS
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.moments import parse_moment
+from fallow.model.moments import check_deadline_s, parse_moment
 from fallow.model.units import parse_duration_s, parse_size_bytes
 
 PathLike = str | os.PathLike[str]
 _T = TypeVar("_T")
-_LONGEST_S = 1e9
 _SENSORS_WITH_SUBJECT = ("regex", "files", "lines", "bytes", "input")
 _PLAIN_SENSORS = ("counter", "instructions", "cpu")
 
@@ -58,8 +57,7 @@ class DeadlineOptions:
             launched, at = time.time() - age_s, self.at
             moment = at.timestamp() if isinstance(at, datetime) else _parsed("--at", parse_moment, at, launched)
             flag, deadline_s = "--at", moment - launched
-        if not 0 < deadline_s <= _LONGEST_S:
-            raise InputError("the deadline is not in the next 30 years", "give a time that is still to come", path=flag)
+        check_deadline_s(deadline_s, flag)
         return deadline_s
 
     def margin_s(self, deadline_s: float) -> float:

@@ -19,7 +19,7 @@ from fallow.formats.text import numbered_lines
 from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
 from fallow.model.cluster import ClusterUnavailable, ClusterView, LoginNeeded
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.moments import parse_deadline
+from fallow.model.moments import check_deadline_s, parse_deadline
 from fallow.model.plugins import anchored
 from fallow.model.settings import Site
 from fallow.model.task_maker import TaskMaker
@@ -94,8 +94,7 @@ def _deadline(text: str) -> float | None:
         moment = parse_deadline(text, now)
     except InputError as error:
         raise error.at("--deadline") from None
-    if not now < moment < now + 1e9:
-        raise InputError("it is not in the next 30 years", "give a time that is still to come", path="--deadline")
+    check_deadline_s(moment - now, "--deadline")
     return moment
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 class Mode(StrEnum):
     """Why the program has the cap that it has. Only `PACED` has one."""
 
-    STARTING = "starting"  # the sensor has not moved yet
+    STARTING = "starting"  # the sensor has not moved yet, or not enough to go by
     PACED = "paced"
     HURRYING = "hurrying"  # it needs all the CPU that it can get
     LATE = "late"  # and even that will not do

@@ -33,3 +33,10 @@ def format_moment(moment: float, now: float) -> str:
     """Local time, with the date unless it is today's."""
     then = datetime.fromtimestamp(min(moment, now + 1e10))
     return then.strftime("%H:%M:%S" if then.date() == datetime.fromtimestamp(now).date() else "%Y-%m-%d %H:%M")
+
+
+def check_deadline_s(left_s: float, flag: str) -> None:
+    if left_s <= 0:
+        raise InputError("the deadline has passed", "give a time that is still to come", path=flag)
+    if left_s > 1e9:
+        raise InputError("the deadline is over 30 years away", "give a nearer one", path=flag)

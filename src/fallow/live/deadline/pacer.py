@@ -35,7 +35,7 @@ _NAPS_PER_STEP, _LONGEST_NAP_S = 4, 0.05
 _UNFAVOURED = (Mode.LEARNING, Mode.BACKWARDS, Mode.SILENT)
 # In this last share of the work each line is read as it comes, unless there are too many to afford that.
 _LAST_SHARE, _MOST_WATCHED_PER_S = 0.15, 500
-_SMALL_CAP_CORES = 0.1
+_SMALL_CAP_CORES, _SMALL_LAST_CAP_CORES = 0.03, 0.1
 
 
 def _is_near_the_end(seen: DeadlineObservation, decision: DeadlineDecision) -> bool:
@@ -58,7 +58,7 @@ class Pacer:
         self._bell_heard, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._pid = 0
         self._status: int | None = None
-        self._is_abandoned = self._is_suspended = self._is_on_guard = False
+        self._is_abandoned = self._is_suspended = self._is_on_guard = self._has_lost_output = False
         self._free_until_s = self._sampled_s = -math.inf
         self._sensor_due_s = 0.0
         self._reading: float | None = None
@@ -183,7 +183,7 @@ class Pacer:
         return True
 
     def _pace(self, pacing: Pacing) -> None:
-        most_cores = None
+        most_cores, is_delicate = None, False
         while not (self._has_ended() or self._is_abandoned):
             if self._is_suspended:
                 self._throttle.stop()
@@ -199,8 +199,10 @@ class Pacer:
                 relay.nap_s = 0.0 if self._is_on_guard else min(decision.period_s / _NAPS_PER_STEP, _LONGEST_NAP_S)
             # Before the burst, which may be shorter than this takes.
             self._sample(seen, decision, is_news=decision.mode is not before.mode)
-            # On a core that they share, a favoured program would keep the pacer from ending a short burst.
-            is_delicate = self._is_on_guard and (cap_cores or 0.0) < _SMALL_CAP_CORES
+            if cap_cores != 0:
+                # On a core that they share, a favoured program would keep the pacer from ending a short burst.
+                small_cores = _SMALL_LAST_CAP_CORES if self._is_on_guard else _SMALL_CAP_CORES
+                is_delicate = cap_cores is not None and cap_cores < small_cores
             is_favoured = decision.mode not in _UNFAVOURED and not is_delicate
             burst_s = self._throttle.set(cap_cores, decision.period_s, is_favoured=is_favoured)
             if burst_s >= decision.period_s:
@@ -281,6 +283,7 @@ class Pacer:
         """Closing our end fails the program's next write. Only on a pipe would that also raise SIGPIPE."""
         self._guard.tell("close", relay.stream)
         if not isinstance(error, BrokenPipeError):
+            self._has_lost_output = True
             self._report("warning", f"the program's output cannot be written ({error.strerror})")
         elif relay.is_terminal:
             for process in processes.descendants():
@@ -301,7 +304,8 @@ class Pacer:
         gauge = pacing.gauge
         is_at_rest = progress is not None and progress <= gauge.now.progress and pacing.last.cap_cores is None
         ending = {
-            "status": self._status,
+            # The program cannot know that its last writes were lost.
+            "status": self._status or int(self._has_lost_output),
             "elapsed_s": self._ended_s,
             "progress": progress,
             "total": self._total(),

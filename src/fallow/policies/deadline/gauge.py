@@ -17,6 +17,8 @@ _FREE_CORES_MEMORY, _LEAST_WEIGHT = 0.8, 0.25
 # A program sleeps on while it is stopped, and so looks busier than it is in the moments when it is not.
 _MOST_RISE_WHILE_CAPPED = 1.5
 _STRIDES_KEPT = 3
+# A jump that takes less than this flat out may be a cheap phase between two looks, and is no sign of a coarse sensor.
+_SHORTEST_JUMP_S = 0.02
 _TINY_CPU_S = 1e-6
 # A program that works in batches reports each in a burst of lines, which a look may cut in two. Moves that follow a
 # jump this closely, as a share of the CPU time before it and outright, are part of it.
@@ -40,6 +42,7 @@ class Moves(NamedTuple):
     size: float = 0.0  # of the last
     gap_s: float = 0.0  # the usual time between two
     awake_s: float = 0.0  # that the last took
+    quickest_s: float = math.inf  # the least time that a unit of progress has taken
     quantum: float = 0.0  # the sensor's smallest step
     strides: tuple[float, ...] = ()  # the last few sizes; 0 for a move that came at the very next look
     stretches: int = 0
@@ -67,6 +70,7 @@ class Moves(NamedTuple):
             size=size,
             gap_s=(self.gap_s + now.time_s - self.last.time_s) / 2,
             awake_s=now.awake_s - self.last.awake_s,
+            quickest_s=min(self.quickest_s, (now.time_s - self.last.time_s) / size),
             quantum=float(math.gcd(int(size), int(self.quantum))) if is_whole else min(size, self.quantum or size),
             strides=(*self.strides[1 - _STRIDES_KEPT :], size if now.looks - self.last.looks > 1 else 0.0),
         )
@@ -117,6 +121,13 @@ class Gauge:
     def free_cores(self) -> float:
         """What the program would use with no cap."""
         return max(self.free_core_s, _TINY_CPU_S) / self.free_s if self.free_s else 1.0
+
+    @property
+    def jump(self) -> float:
+        """What the sensor can be trusted to report at once."""
+        sizes = (self.moves.stride, self.moves.quantum)
+        real = (size for size in sizes if size * self.moves.cost_s / self.free_cores >= _SHORTEST_JUMP_S)
+        return max(real, default=min(self.moves.quantum, 1.0))
 
     @property
     def unseen_progress(self) -> float:

@@ -17,10 +17,14 @@ _BACKWARDS_SHARE = 0.02
 # The sensor's last jump begins when it needs this share of the time left.
 _SPRINT_LOAD = 0.8
 # So does a rest that is too short for an actuator to spread out: under these seconds, in that last share of the time.
-_TOO_SHORT_TO_METER = ((0.05, 0.03), (0.01, 0.1))
+_TOO_SHORT_TO_METER = ((0.05, 0.03), (0.01, 0.1), (0.002, 0.3))
 # Shares of the time allowed: a silence that is worth a warning, a lateness that is, and how long that must last.
 _SILENT_SHARE, _LATE_SHARE, _CONFIRMING_SHARE = 0.05, 0.01, 0.03
 _RECOVERED_LOAD = 0.9
+# A wait teaches nothing about the cost of the rest, so one for being ahead takes at most this share of the time left.
+_MOST_WAITED_SHARE = 0.2
+# After a first move of this share of the milestone, the program gets that share of the time to make a second.
+_LARGE_MOVE_SHARE, _DOUBTING_SHARE = 0.05, 0.02
 # A program that uses under this flat out mostly sleeps. If its last sleep is long, it gets a moment to begin it.
 _SLEEPER_CORES, _LONG_SLEEP_S, _FALLING_ASLEEP_S = 0.05, 0.2, 0.03
 
@@ -103,9 +107,17 @@ class Pacing:
             return Mode.FINISHING
         if self._is_silent(seen):
             return Mode.SILENT
-        if not gauge.moves.stretches:
+        if not gauge.moves.stretches or self._doubts_first_move(seen.total):
             return Mode.STARTING
         return Mode.LEARNING if seen.total is None else None
+
+    def _doubts_first_move(self, total: float | None) -> bool:
+        """A large one may be a resumed run, a cheap first phase or a countdown, and say nothing about the rest."""
+        moves = self.gauge.moves
+        if total is None or len(moves.strides) > 1 or moves.size < _LARGE_MOVE_SHARE * total:
+            return False
+        since_s = self.gauge.now.awake_s - moves.last.awake_s
+        return since_s < _DOUBTING_SHARE * self.aim_s or since_s > 2 * moves.awake_s
 
     def _is_silent(self, seen: DeadlineObservation) -> bool:
         gauge = self.gauge
@@ -128,7 +140,7 @@ class Pacing:
         share = min(1.0, share * max(1.0, gauge.overdue / 2))
         reference_per_s = share * full_per_s
         cap_cores = None if share == 1 else self._cap_cores(now_s, reference_per_s)
-        if cap_cores is not None and self._is_ahead(elapsed_s, reference_per_s * period_s):
+        if cap_cores is not None and self._is_ahead(elapsed_s, reference_per_s * period_s, unreported):
             cap_cores = 0.0
         # A slow phase may pass, so the verdict takes the rest to be halfway back to the cost so far.
         hope = min(1.0, (1 + gauge.moves.last.cpu_s / gauge.now.progress / gauge.moves.cost_s) / 2)
@@ -150,10 +162,11 @@ class Pacing:
         """The share of full speed that is wanted, and for how long."""
         gauge, moves = self.gauge, self.gauge.moves
         left_s, period_s = self.aim_s - now_s, self._period_s(now_s)
-        is_last_jump = unreported <= 1.5 * max(moves.stride, moves.quantum)
+        is_last_jump = unreported <= 1.5 * gauge.jump
         is_last_sleep = is_last_jump and gauge.free_cores < _SLEEPER_CORES
         if is_last_sleep:
-            if flat_out_s > _LONG_SLEEP_S and gauge.now.awake_s - moves.last.awake_s < _FALLING_ASLEEP_S:
+            is_long = moves.quickest_s * unreported > _LONG_SLEEP_S
+            if is_long and gauge.now.awake_s - moves.last.awake_s < _FALLING_ASLEEP_S:
                 return 1.0, _FALLING_ASLEEP_S
             # It sleeps on while it is stopped, so after a wait it needs no longer than it did for the jump before.
             flat_out_s = min(flat_out_s, moves.awake_s * unreported / moves.size)
@@ -161,7 +174,7 @@ class Pacing:
         is_nearly_over = any(flat_out_s < most_s and left_s < last * self.aim_s for most_s, last in _TOO_SHORT_TO_METER)
         if not is_last_jump and not is_nearly_over:
             return load * (1 + self.reserve * load) if load < 1 else 1.0, period_s
-        if load < _SPRINT_LOAD and (gauge.overdue < 1 or is_nearly_over):
+        if load < _SPRINT_LOAD and (gauge.overdue < 1 or is_nearly_over or is_last_sleep):
             # Nothing will correct a wrong guess of the last jump's cost, and the faster it runs the less that matters.
             return 0.0, clamp(left_s - flat_out_s / _SPRINT_LOAD, _SHORTEST_PERIOD_S, period_s)
         return 1.0 if is_last_sleep else load, period_s
@@ -182,11 +195,12 @@ class Pacing:
             self.law_stepped_s, self.law_progress, self.unused_stretch = now_s, progress, None
         return self.law_cap_cores
 
-    def _is_ahead(self, elapsed_s: float, tolerance: float) -> bool:
+    def _is_ahead(self, elapsed_s: float, tolerance: float, unreported: float) -> bool:
         """Whether the last move outran the reference. It is waited out, which paces even a program that only sleeps."""
         gauge = self.gauge
         asked = self.planned + (self.last.reference_per_s or 0.0) * elapsed_s
-        self.planned = clamp(asked, gauge.now.progress - gauge.moves.size, gauge.now.progress + gauge.moves.size)
+        lead = min(gauge.moves.size, max(gauge.jump, _MOST_WAITED_SHARE * unreported))
+        self.planned = clamp(asked, gauge.now.progress - lead, gauge.now.progress + gauge.moves.size)
         return gauge.now.progress - self.planned > tolerance
 
     def _is_late(self, now_s: float, end_s: float, load: float) -> bool:

@@ -186,5 +186,6 @@ def test_a_damaged_index_is_rebuilt_and_newer_state_is_refused(local):
 def test_a_local_campaign_does_not_move_to_a_login_node_by_a_retry(local):
     local.fallow("run", "exit {}", "--range", "1-1", "--name", "c", status=1)
     local.shim("scontrol", "echo 'Slurmctld(primary) at head is UP'")
+    local.env["FALLOW_LOGIN_NODE"] = "yes"
     assert "login node" in local.fallow("retry", "c", env=on_another_host(local) | {"SLURM_JOB_ID": ""}, status=2).said
     assert "another command" in local.fallow("run", ": {}", "--range", "1-1", "--name", "c", "--dry-run", status=2).said

@@ -131,6 +131,16 @@ def test_a_node_goes_as_soon_as_its_last_file_has_arrived(scheduler, loops):
     assert result(arrivals, nodes(3), scheduler, is_elastic=True, loops=loops)["node_s"] == 1102 + 2 * 102
 
 
+@pytest.mark.parametrize("loops", ["merged", "separate"])
+@pytest.mark.parametrize("scheduler", ["list", "heft", "locality"])
+def test_no_node_is_held_through_a_narrow_stage(scheduler, loops):
+    first, second = ([task(f"{name}{n}", 60, after=after) for n in range(4)] for name, after in (("a", ""), ("b", "m")))
+    workflow = graph(*first, task("m", 600, after="a0 a1 a2 a3"), *second)
+    outcome = result(workflow, nodes(4), scheduler, is_elastic=True, loops=loops)
+
+    assert (outcome["makespan_s"], outcome["node_s"]) == (720, 8 * 60 + 600)
+
+
 def test_a_node_is_asked_for_in_time_for_a_wide_stage():
     assert result(fork(100, 0, 4, 50), nodes(4, startup_s=20), "locality", is_elastic=True)["makespan_s"] < 20 + 150.1
 

@@ -4,6 +4,9 @@ from fallow.policies.workflow.observation import FlowDecision, FlowObservation, 
 from fallow.policies.workflow.sizing import Sizer
 from fallow.policies.workflow.state import FlowNode, FlowState
 
+# A node gives up the tasks that it waits for only if the wait is this many times that for fetching their inputs again.
+_WAIT_PER_REFETCH = 16.0
+
 
 class SeparateLoops:
     """Croubois's arrangement. An allocation loop acquires nodes once a period, from what the scheduler has waiting.
@@ -58,7 +61,7 @@ def _acquire(sizer: Sizer, seen: FlowObservation, decision: FlowDecision, wanted
 
 
 class _UnusedNodes:
-    """Nodes without a task, and without a file that is still needed from them."""
+    """Nodes that run nothing, have nothing to run soon, and hold no file that is still needed from them."""
 
     def __init__(self, linger_s: float | None) -> None:
         self._linger_s = linger_s
@@ -73,14 +76,18 @@ class _UnusedNodes:
         self._since_s = {
             number: self._since_s.get(number, seen.now_s)
             for number in sorted(state.nodes_with_room, reverse=True)
-            if not state.nodes[number].running and not state.nodes[number].assigned and number not in given
+            if not state.nodes[number].running and number not in given
         }
         if decision.wake_s is not None and decision.wake_s <= seen.now_s:
             return  # The scheduler has not finished with this moment.
         for number, since_s in self._since_s.items():
             if seen.now_s < since_s + linger_s:
                 decision.wake_by(since_s + linger_s)
-            elif len(decision.release) < most and not self._holds_needed_files(state, state.nodes[number], decision):
+            elif (
+                len(decision.release) < most
+                and not self._holds_needed_files(state, state.nodes[number], decision)
+                and not _has_work_soon(seen, state.nodes[number], decision)
+            ):
                 decision.release.append(number)
                 decision.reason = "unused nodes hold nothing that is still needed"
                 self._needed.pop(number, None)
@@ -102,3 +109,19 @@ class _UnusedNodes:
         if not needed:
             needed += filter(is_needed_here, node.files)
         return bool(needed)
+
+
+def _has_work_soon(seen: FlowObservation, node: FlowNode, decision: FlowDecision) -> bool:
+    """Tasks that were assigned far ahead must not hold a node through a narrow stage of their workflow."""
+    state = seen.state
+    if not node.assigned:
+        return False
+    if any(not state.parents_left[task] for task in node.assigned):
+        return True
+    # None of them can start before some task has ended.
+    ends_s = [state.expected_end_s(task, seen.now_s) for other in state.nodes.values() for task in other.running]
+    ends_s += [seen.now_s + state.times_s[task] for task, _ in decision.start]
+    wait_s = min(ends_s, default=seen.now_s) - seen.now_s
+    fetched = {file for task in node.assigned for file in state.reads[task] if state.holders[file]}
+    refetch_s = state.transfer_s(sum(state.sizes_bytes[file] for file in fetched))
+    return wait_s <= state.platform.startup_s + _WAIT_PER_REFETCH * refetch_s

@@ -14,7 +14,7 @@ demo: .venv/installed
 	python examples/logistic/table.py
 	@echo "A row for each task is in demo-output/results.csv."
 
-test: .venv/installed-test
+test: .venv/installed-pybatsim
 	$(BIN)/pytest -n 3 -m "not slurm and not oar and not ssh and not slow_disk"
 
 # Needs root, on Debian.
@@ -37,6 +37,11 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# Without its dependencies, since it pins a pyzmq that has no wheel for Python 3.11. The test extra has them.
+.venv/installed-pybatsim: .venv/installed-test
+	$(BIN)/pip install --quiet --no-deps pybatsim==3.2.1
 	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip

@@ -245,13 +245,13 @@ def test_batsim_files_keep_batsims_meaning():
         ({"id": 2, "profile": "tne"}, "unknown profile 'tne'; did you mean 'ten'?"),
         ({"id": 2, "res": "1"}, 'job 2 has res = "1"'),
         ({"id": 1}, "job 1 is listed twice"),
-        ({"id": 2, "profile": "mpi"}, "profile 'mpi' has the type 'smpi', which is not simulated"),
+        ({"id": 2, "profile": "mpi"}, "profile 'mpi' has the type 'mpi', which is not simulated"),
         ({"id": 2, "profile": "loop"}, "profile 'loop' has no seq, or contains itself"),
     ],
 )
 def test_a_bad_batsim_job_is_named_by_line(job, message):
     assert f"w:10: {message}" in refusal(
-        batsim({"id": 1}, job, mpi={"type": "smpi"}, loop={"type": "composed", "seq": ["loop"]})
+        batsim({"id": 1}, job, mpi={"type": "mpi"}, loop={"type": "composed", "seq": ["loop"]})
     )
 
 

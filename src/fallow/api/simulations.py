@@ -1,6 +1,7 @@
 """Run a scenario, and keep what it gives."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from fallow.formats.scenario_sections import (
     WorkloadSection,
 )
 from fallow.formats.text import Source
+from fallow.model.errors import InputError, unknown_name
 from fallow.model.harvest import HarvestPolicy
 from fallow.model.jobs import Schedule
 from fallow.model.power_record import PowerRecord
@@ -29,6 +31,8 @@ from fallow.sim.file_server import FileServer
 from fallow.sim.harvest import Harvest
 from fallow.sim.scheduled import BrokenRuleError
 from fallow.sim.simulation import Progress, Simulation
+
+OUT_FORMATS = ("fallow", "batsim")
 
 ScenarioSource = Source | Mapping[str, Any]
 
@@ -60,6 +64,7 @@ def simulate(
     scheduler: Scheduler | None = None,
     controller: HarvestPolicy | None = None,
     out: str | os.PathLike[str] | None = None,
+    out_format: str = "fallow",
     progress: Progress | None = None,
 ) -> Outcome:
     """Run a scenario to its end. Bad input, and a decision that breaks the rules, raise `InputError`.
@@ -67,11 +72,19 @@ def simulate(
     `source` is a scenario file, a bare workload, or a scenario's content as a dictionary. `settings` such as
     `{"scheduler.policy": "fcfs"}` go over it. A new `scheduler` or `controller` object takes the place of the
     scenario's. `out` is a folder for the files, and `progress` is called with the jobs ended and their total.
+    With `out_format="batsim"` the folder also gets Batsim's files.
     """
+    if out_format not in OUT_FORMATS:
+        raise unknown_name("format", out_format, OUT_FORMATS).at("--format")
+    as_batsim, began_s = out_format == "batsim", time.monotonic()
+    if as_batsim and out is None:
+        raise InputError("Batsim's files need a folder", "add --out DIR", path="--format")
     scenario = load_scenario(source, settings)
     simulation, harvest, server = _built(scenario, scheduler, controller)
     if out is not None:
-        check_run_folder(Path(out), input_files(scenario))
+        check_run_folder(Path(out), input_files(scenario), as_batsim)
+    if as_batsim and simulation.energy:
+        simulation.energy.log_switches()
     try:
         simulation.run(progress=progress)
     except BrokenRuleError as error:
@@ -89,7 +102,8 @@ def simulate(
             resolved["scheduler"]["policy"] = type(scheduler).__name__
         if controller is not None:
             resolved["harvest"]["controller"] = type(controller).__name__
-        write_run_folder(Path(out), schedule, resolved, result, rows, loads, power)
+        taken_s = time.monotonic() - began_s if as_batsim else None
+        write_run_folder(Path(out), schedule, resolved, result, rows, loads, power, taken_s)
     return Outcome(result, schedule, rows, power, loads)
 
 

@@ -37,6 +37,9 @@ def convert(
         raise InputError("this file exists", "give another name, or add --force to replace it", path=out)
     scenario = load_scenario(source, settings)
     workload, platform, notes = workload_and_platform(scenario)
+    if not workload.has_run_times:
+        cause = "these jobs have no run times of their own: they depend on the hosts and on each other"
+        raise InputError(cause, "simulate them with --platform and --out", path=workload.name)
     selection = select_jobs(workload, scenario.section(WorkloadSection), platform.cores, kills=False)
     epoch_s = None if workload.epoch_s is None else workload.epoch_s + selection.origin_s
     write_workload(replace(workload, jobs=selection.jobs, cores=platform.cores, epoch_s=epoch_s), out, format_name)

@@ -58,9 +58,16 @@ def simulate(
     events: Annotated[str | None, typer.Option(metavar="FILE", help="Outages, from sacctmgr show event.")] = None,
     columns: Columns = None,
     seed: Seed = None,
+    socket: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Use a scheduler that speaks Batsim's protocol: tcp://localhost:28000."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write jobs.csv, and all that a report needs.")
     ] = None,
+    out_format: Annotated[
+        str, typer.Option("--format", metavar="fallow|batsim", help="batsim adds Batsim's out_*.csv files to DIR.")
+    ] = "fallow",
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a cluster on a log of its jobs."""
@@ -69,10 +76,10 @@ def simulate(
     from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 
     shortcuts: dict[str, Any] = {"scheduler.policy": policy, "platform.file": platform, "platform.events": events}
-    shortcuts |= {"workload.columns": columns, "seed": seed}
+    shortcuts |= {"workload.columns": columns, "seed": seed, "protocol.socket": socket}
     # What a user's scheduler prints must not end up in the JSON.
     with given_settings(settings, shortcuts) as given, SimulationProgress() as progress, redirect_stdout(sys.stderr):
-        result = simulations.simulate(file, given, out=out, progress=progress.update).result
+        result = simulations.simulate(file, given, out=out, out_format=out_format, progress=progress.update).result
     if as_json:
         show_json(result)
     else:

@@ -3,18 +3,17 @@
 import csv
 import functools
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fallow.formats.batsim_outputs import BATSIM_FILES, has_our_batsim_files, write_batsim_files
+from fallow.formats.job_rows import JOB_COLUMNS, cell, job_line
 from fallow.formats.power_files import HORIZON_FILE, POWER_FILE, write_power_files
-from fallow.formats.results import spreadsheet_safe
 from fallow.formats.text import open_text
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError
-from fallow.model.jobs import COMPLETED, Run, Schedule
+from fallow.model.jobs import Schedule
 from fallow.model.power_record import PowerRecord
 
 JOBS_FILE = "jobs.csv"
@@ -38,13 +37,7 @@ _FILES = (
     HORIZON_FILE,
 )
 
-JOB_COLUMNS = (
-    "job_id,workload_name,profile,submission_time,requested_number_of_resources,requested_time,success,final_state,"
-    "starting_time,execution_time,finish_time,waiting_time,turnaround_time,stretch,allocated_resources,"
-    "consumed_energy,metadata"
-)
 _WRITTEN_MARK = "# As simulated, with every default filled in. `fallow simulate` runs it again.\n"
-_NEEDS_QUOTES = re.compile('[,"\r\n]')
 
 
 class AttemptRow(NamedTuple):
@@ -78,12 +71,12 @@ class HarvestRows(NamedTuple):
     has_reads: bool = False
 
 
-def check_run_folder(folder: Path, inputs: list[Path]) -> None:
+def check_run_folder(folder: Path, inputs: list[Path], as_batsim: bool = False) -> None:
     """Refuse, before any work is done, a folder where writing would destroy something of the user's."""
     if folder.exists() and not folder.is_dir():
         raise InputError("this is a file, not a folder", "give --out another name", path=folder)
     is_ours = _starts_with(folder / SCENARIO_FILE, _WRITTEN_MARK)
-    for path in (folder / name for name in _FILES):
+    for path in (folder / name for name in _FILES + BATSIM_FILES * as_batsim):
         if not path.exists():
             continue
         is_input = any(given.exists() and path.samefile(given) for given in inputs)
@@ -100,10 +93,14 @@ def write_run_folder(
     harvest: HarvestRows | None = None,
     loads: Iterable[LoadRow] | None = None,
     power: PowerRecord | None = None,
+    batsim_simulation_s: float | None = None,
 ) -> None:
-    """The result comes last, so that a folder which has one is whole."""
+    """The result comes last, so that a folder which has one is whole. The real time taken asks for Batsim's files."""
     import tomli_w
 
+    if has_our_batsim_files(folder):
+        for name in BATSIM_FILES:
+            (folder / name).unlink(missing_ok=True)
     for name in (RESULT_FILE, TASKS_FILE, CONTROL_FILE, LOAD_FILE, POWER_FILE, HORIZON_FILE):
         (folder / name).unlink(missing_ok=True)
     with replacing(folder / SCENARIO_FILE) as file:
@@ -111,7 +108,7 @@ def write_run_folder(
         file.write(_WRITTEN_MARK + tomli_w.dumps(scenario).encode(errors="replace").decode())
     with replacing(folder / JOBS_FILE) as file:
         file.write(JOB_COLUMNS + "\n")
-        file.writelines(_job_line(run, power) for run in schedule.runs)
+        file.writelines(job_line(run, power, schedule.metadata) for run in schedule.runs)
     with replacing(folder / UNUSABLE_FILE) as file:
         steps = zip(schedule.unusable_cores.times_s[1:], schedule.unusable_cores.values[1:], strict=True)
         file.write("time_s,cores\n")
@@ -126,6 +123,8 @@ def write_run_folder(
         _write_harvest(folder, harvest)
     if power is not None:
         write_power_files(folder, power)
+    if batsim_simulation_s is not None:
+        write_batsim_files(folder, schedule, power, batsim_simulation_s)
     if loads is not None:
         with replacing(folder / LOAD_FILE) as file:
             file.write(",".join(LoadRow._fields) + "\n")
@@ -135,7 +134,7 @@ def write_run_folder(
 
 
 def _write_harvest(folder: Path, harvest: HarvestRows) -> None:
-    name_cell = functools.cache(_cell)
+    name_cell = functools.cache(cell)
     with replacing(folder / TASKS_FILE) as file:
         file.write("campaign,task,cores,start_s,write_start_s,end_s,outcome")
         file.write(",read_start_s,read_end_s\n" if harvest.has_reads else "\n")
@@ -148,7 +147,7 @@ def _write_harvest(folder: Path, harvest: HarvestRows) -> None:
     own = ("time_s", "reference", "output", "input")
     signals = list(dict.fromkeys(name for _, row in harvest.cycles for name in row.signals))
     with replacing(folder / CONTROL_FILE) as file:
-        file.write(",".join([*own, *(f"signal_{name}" if name in own else _cell(name) for name in signals)]) + "\n")
+        file.write(",".join([*own, *(f"signal_{name}" if name in own else cell(name) for name in signals)]) + "\n")
         last_row, cells = None, ""
         for time_s, row in harvest.cycles:
             if row is not last_row:
@@ -180,23 +179,5 @@ def _starts_with(path: Path, text: str) -> bool:
         return file.read(len(text)) == text.encode()
 
 
-def _cell(text: str) -> str:
-    text = str(spreadsheet_safe(text))
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
 def _time_cell(time_s: float | None) -> str:
     return "" if time_s is None else f"{time_s:.6f}"
-
-
-def _job_line(run: Run, power: PowerRecord | None) -> str:
-    job, run_s, turnaround_s = run.job, run.end_s - run.start_s, run.end_s - run.job.submit_s
-    job_id = f"{job.id}#{run.lost_attempt}" if run.lost_attempt else job.id
-    energy = "-1" if power is None else f"{power.energy_j(run):.6f}"
-    return (
-        f"{job_id if job_id.isdigit() else _cell(job_id)},w0,{_cell(job.profile) if job.profile else 'delay'},"
-        f"{job.submit_s:.6f},{job.cores},{job.requested_s if job.requested_s < inf else -1:.6f},"
-        f"{run.state == COMPLETED:d},{run.state},{run.start_s:.6f},{run_s:.6f},{run.end_s:.6f},"
-        f"{run.start_s - job.submit_s:.6f},{turnaround_s:.6f},{turnaround_s / (run_s or 1e-5):.6f},"
-        f"{run.cores},{energy},\n"
-    )

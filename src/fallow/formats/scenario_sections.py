@@ -13,6 +13,7 @@ from fallow.model.distributions import Distribution
 from fallow.model.platform import MAX_CORES, MAX_NODES
 from fallow.policies.harvest import DEFAULT_CONTROLLER
 from fallow.policies.scheduling.orders import ORDERS
+from fallow.policies.scheduling.placement import FIRST_FIT, PLACEMENTS
 
 MAX_GENERATED_JOBS = 10_000_000
 
@@ -22,6 +23,7 @@ class PlatformSection:
     file: str | None = key("file", read.path)
     nodes: int | None = key("nodes", read.whole(1, MAX_NODES))
     cores_per_node: int | None = key("cores_per_node", read.whole(1, MAX_CORES))
+    nodes_per_switch: int | None = key("nodes_per_switch", read.whole(1, MAX_NODES))
     events: str | None = key("events", read.path)
     core_memory_bytes: int | None = key("core_memory", read.positive_size)
 
@@ -53,10 +55,24 @@ class GeneratorSection:
 class SchedulerSection:
     policy: str = key("policy", read.text, "easy")
     order: str = key("order", read.one_of("order", ORDERS), "arrival")
+    placement: str = key("placement", read.one_of("placement", PLACEMENTS), FIRST_FIT)
     priorities: dict[str, float] | None = key("priorities", read.numbers_by_name)
     ageing_s: float | None = key("ageing", read.positive_duration)
     # Every other key, for the policy's constructor.
     parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ProtocolSection:
+    """A scheduler in another process, which speaks Batsim's protocol."""
+
+    socket: str = key("socket", read.text, required=True)
+    timeout_s: float = key("timeout", read.positive_duration, "60s")
+    dynamic_jobs: bool = key("dynamic_jobs", read.flag, False)
+    acknowledges_jobs: bool = key("acknowledge_jobs", read.flag, False)
+    forwards_profiles: bool = key("forward_profiles", read.flag, False)
+    shares_hosts: bool = key("share_hosts", read.flag, False)
+    config: str | None = key("config", read.text)
 
 
 @dataclass(frozen=True)
@@ -145,6 +161,7 @@ TABLES: dict[str, type] = {
     "workload": WorkloadSection,
     "generator": GeneratorSection,
     "scheduler": SchedulerSection,
+    "protocol": ProtocolSection,
     "metrics": MetricsSection,
     "harvest": HarvestSection,
     "normal_partition": NormalPartitionSection,

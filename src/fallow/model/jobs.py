@@ -3,11 +3,13 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
 from fallow.model.cores import CoreSet
 from fallow.model.platform import Outage, Platform
+from fallow.model.profiles import Profile
 
 # Beyond this a float no longer holds a time to the millisecond.
 MAX_TIME_S = 1e12
@@ -66,6 +68,13 @@ class Workload:
     # time; and from then on, the share of the run time that is computing.
     flops: dict[str, float] = field(default_factory=dict)
     loads: dict[str, float] = field(default_factory=dict)
+    # Batsim's profiles as the file has them, and those that jobs use as they are run.
+    profiles: dict[str, Any] = field(default_factory=dict)
+    parsed_profiles: dict[str, Profile] = field(default_factory=dict)
+    # False if run times depend on the hosts and on other jobs. The jobs' `run_s` then means nothing.
+    has_run_times: bool = True
+    # By job, the fields that only an external scheduler reads.
+    extra_fields: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Job(Struct, frozen=True, gc=False, eq=False):
@@ -99,6 +108,8 @@ class Run(Struct, frozen=True, gc=False):
     state: str
     # From 1 for a stay that a failure cut short, after which the job was queued again; 0 for a job's last.
     lost_attempt: int = 0
+    # What its hosts drew, where that followed their load.
+    energy_j: float | None = None
 
 
 class Steps:
@@ -130,3 +141,8 @@ class Schedule:
     window_s: float | None = None
     # What a reader of the results should know.
     notes: list[str] = field(default_factory=list)
+    # The skipped jobs of a Batsim workload, and what an external scheduler said of jobs, by id.
+    rejected: list[LoggedJob] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)
+    # The real time spent waiting for an external scheduler.
+    scheduling_s: float = 0.0

@@ -11,6 +11,7 @@ from msgspec import Struct
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.hostlist import expand_hostlist
+from fallow.model.network import Network
 from fallow.model.power import PowerModel
 from fallow.model.units import counted
 
@@ -32,8 +33,10 @@ class Node(Struct, frozen=True, gc=False):
 class Platform:
     """Nodes in order. Cores are numbered from 0 through all of them."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], network: Network | None = None) -> None:
         self.nodes = tuple(nodes)
+        # From a SimGrid file. Its compute hosts are the nodes.
+        self.network = network
         self._first_cores = [0, *accumulate(node.cores for node in nodes)]
         self.cores = self._first_cores[-1]
 

@@ -9,13 +9,16 @@ from fallow.formats.scenario_sections import GeneratorSection, PlatformSection, 
 from fallow.formats.workloads import read_workload
 from fallow.model.errors import InputError
 from fallow.model.jobs import Workload
-from fallow.model.platform import Outage, Platform
+from fallow.model.platform import MAX_CORES, Outage, Platform
 from fallow.model.units import counted, format_duration
 from fallow.policies.scheduling.orders import Score, score_for
 from fallow.policies.scheduling.scheduler import Scheduler
+from fallow.sim.batsim.building import external_jobs, network_to_run_on
+from fallow.sim.batsim.profiled import PoweredProfiledJobs, ProfiledJobs
 from fallow.sim.generator import DEFAULT_NODES, generate_workload
 from fallow.sim.normal_jobs import NormalJobs
 from fallow.sim.outages import injected_outages, logged_outages
+from fallow.sim.placements import with_placement
 from fallow.sim.platforms import nodes_of, platform_of
 from fallow.sim.power.energy import Energy, counts_energy
 from fallow.sim.replayed import ReplayedJobs
@@ -31,32 +34,43 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
     scheduler = scheduler or scheduler_of(scenario, notes)
     score, section = _score(scenario), scenario.section(WorkloadSection)
     workload, platform, assumptions = workload_and_platform(scenario)
+    network, is_external = network_to_run_on(scenario, workload, platform), scenario.has("protocol")
     selection = select_jobs(
         workload,
         section,
-        platform.cores,
+        # As in Batsim, it is for an external scheduler to reject what is too large.
+        MAX_CORES if is_external and workload.format == "batsim" else platform.cores,
         is_replay=scheduler is None,
         needs_limit=getattr(scheduler, "needs_time_limit", False),
+        kills=not is_external,
     )
     notes += assumptions + _selection_notes(workload, selection)
     outages = _outages(scenario, workload, selection, platform, notes)
     jobs: NormalJobs
     epoch_s = None if workload.epoch_s is None else workload.epoch_s + selection.origin_s
     energy = Energy.of(scenario, workload, platform, epoch_s, notes) if counts_energy(scenario, platform) else None
-    if scheduler is None:
+    scheduler = with_placement(scenario, scheduler, platform, bool(energy and energy.policy.rations))
+    if is_external:
+        jobs = external_jobs(scenario, workload, selection.jobs, platform, energy)
+    elif scheduler is None:
         jobs = _replay(scenario, workload, selection, platform, outages, notes)
         if energy:
             energy.watch_replay(scenario, jobs)
     else:
         if energy:
+            if network:
+                energy.jobs_class = PoweredProfiledJobs
             jobs = energy.scheduled(scenario, selection.jobs, outages, scheduler, score)
         else:
-            jobs = ScheduledJobs(platform, selection.jobs, outages, scheduler, score)
+            jobs = (ProfiledJobs if network else ScheduledJobs)(platform, selection.jobs, outages, scheduler, score)
+        if network and isinstance(jobs, ProfiledJobs | PoweredProfiledJobs):
+            jobs.run_profiles(workload, network)
         if workload.format == "sacct":
             notes.append(
                 "These jobs were scheduled anew, on one pool of cores. To replay them as they really ran, add"
                 " --policy recorded."
             )
+    jobs.rejected += selection.unfit
     return Simulation(jobs, selection.skipped, section.length_s, notes, energy, epoch_s)
 
 

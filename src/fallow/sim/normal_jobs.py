@@ -23,6 +23,9 @@ class NormalJobs(ABC):
         self.runs: list[Run] = []
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
+        self.rejected: list[LoggedJob] = []
+        self.metadata: dict[str, str] = {}
+        self.scheduling_s = 0.0
         self.idle_cores = Steps(platform.cores)
         self.unusable_cores = Steps(0)
         self.watchers: list[Watcher] = []

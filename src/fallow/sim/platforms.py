@@ -1,5 +1,6 @@
 """The platform of a scenario: as given, as the log's header says, or as far as the log's jobs reveal it."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -71,7 +72,11 @@ def _within_limit(platform: Platform, path: str) -> Platform:
 def _resized(platform: Platform, count: int, cores_per_node: int | None) -> Platform:
     """The file's first nodes, and then copies of its last."""
     added = (replace(platform.nodes[-1], name=f"added{n}") for n in range(1, count - len(platform.nodes) + 1))
-    return Platform([replace(node, cores=cores_per_node or node.cores) for node in (*platform.nodes[:count], *added)])
+    nodes = [replace(node, cores=cores_per_node or node.cores) for node in (*platform.nodes[:count], *added)]
+    if not platform.network or count > len(platform.nodes) or (cores_per_node or 1) > 1:
+        return Platform(nodes)
+    hosts = platform.network.hosts[:count] + platform.network.hosts[len(platform.nodes) :]
+    return Platform(nodes, dataclasses.replace(platform.network, hosts=hosts, compute_hosts=count))
 
 
 def _revealed_nodes(jobs: list[LoggedJob], log_name: str) -> Platform | None:

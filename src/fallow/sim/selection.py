@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from msgspec.structs import replace
@@ -23,6 +23,8 @@ class Selection:
     skipped: Counter[str]
     # The log's time at which the simulation's is zero.
     origin_s: float
+    # The skipped jobs of a Batsim workload, which its output lists as rejected.
+    unfit: list[LoggedJob] = field(default_factory=list)
 
 
 def select_jobs(
@@ -76,6 +78,8 @@ def select_jobs(
             selection.jobs.append(job)
             continue
         selection.skipped[reason] += 1
+        if workload.format == "batsim":
+            selection.unfit.append(job)
     return selection
 
 

@@ -132,4 +132,7 @@ class Simulation:
             jobs.outages,
             self.window_s,
             [*self.notes, *jobs.notes],
+            jobs.rejected,
+            jobs.metadata,
+            jobs.scheduling_s,
         )

@@ -1,6 +1,6 @@
 """The energy side of a simulation: building it, and what it gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fallow.formats.power_sections import PowerSection
@@ -12,7 +12,7 @@ from fallow.model.jobs import LoggedJob, RunningJob, Workload
 from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Outage, Platform
 from fallow.model.power import Tariff
-from fallow.model.power_record import PowerRecord
+from fallow.model.power_record import PowerRecord, Switch
 from fallow.policies.power import BUILT_IN_POLICIES
 from fallow.policies.power.guarded import Guarded
 from fallow.policies.power.observation import PowerPolicy
@@ -20,6 +20,7 @@ from fallow.policies.scheduling.orders import Score
 from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.normal_jobs import NormalJobs
 from fallow.sim.power.jobs import PoweredJobs
+from fallow.sim.power.machine import SwitchLog
 from fallow.sim.power.meter import Meter
 
 
@@ -39,6 +40,10 @@ class Energy:
     meter: Meter = field(init=False)
     # None for a replay.
     jobs: PoweredJobs | None = field(default=None, init=False)
+    jobs_class: type[PoweredJobs] = field(default=PoweredJobs, init=False)
+    switches: Iterable[Switch] = field(default=(), init=False)
+    # What was drawn before the first submission, if nodes could be switched by then.
+    before_j: Callable[[], float] | None = field(default=None, init=False)
 
     @classmethod
     def of(
@@ -81,9 +86,13 @@ class Energy:
         score: Score | None,
         first_s: float,
     ) -> PoweredJobs:
-        self.jobs = PoweredJobs(self.nodes, jobs, outages, scheduler, score, self.policy, first_s, self.loads)
+        self.jobs = self.jobs_class(self.nodes, jobs, outages, scheduler, score, self.policy, first_s, self.loads)
         self.meter = self.jobs.meter
         return self.jobs
+
+    def log_switches(self) -> None:
+        if self.jobs:
+            self.switches = self.jobs.machine.log = SwitchLog(self.nodes)
 
     def watch_replay(self, scenario: Scenario, jobs: NormalJobs) -> None:
         """Recorded jobs cannot wait for a boot, so their nodes stay on."""
@@ -116,6 +125,8 @@ class Energy:
             self.tariffs,
             self.loads,
             self.policy.budget,
+            self.switches,
+            self.before_j() if self.before_j else self.meter.all_idle_w * (readings[0].time_s if readings else 0),
         )
 
     def _check_rationing(self, scenario: Scenario) -> None:

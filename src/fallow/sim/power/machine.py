@@ -1,12 +1,25 @@
 """Which cores are free, and which of its five states each node is in."""
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 
 from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.node_masks import NodeMasks
+from fallow.model.power_record import Switch
 from fallow.sim.machine import Machine
+
+
+class SwitchLog:
+    """When which nodes began or ended a switch. Only Batsim's files need it, so it is kept on request."""
+
+    def __init__(self, nodes: NodeMasks) -> None:
+        self.entries: list[tuple[float, int, bool, bool]] = []
+        self._platform = nodes.platform
+
+    def __iter__(self) -> Iterator[Switch]:
+        for time_s, mask, to_sleep, is_done in self.entries:
+            yield Switch(time_s, CoreSet.of(self._platform.count_by_node(CoreSet.of_mask(mask))), to_sleep, is_done)
 
 
 class PoweredMachine(Machine):
@@ -22,6 +35,7 @@ class PoweredMachine(Machine):
         # Nodes. Those in `_rebooting` are switching off, and will switch on at once.
         self.off = self.halting = self.booting = self._rebooting = 0
         self.switches = 0
+        self.log: SwitchLog | None = None
         self.next_s = inf
         # Kills a bundle on these cores.
         self.reclaim: Callable[[int], None] = lambda cores: None
@@ -105,6 +119,8 @@ class PoweredMachine(Machine):
         switching = self._switching
         while switching and switching[0][0] <= now_s:
             end_s, nodes = switching.pop(0)
+            if self.log:
+                self.log.entries.append((end_s, nodes, not nodes & self.booting, True))
             if nodes & self.booting:
                 self.booting ^= nodes
                 continue
@@ -117,6 +133,8 @@ class PoweredMachine(Machine):
 
     def _begin(self, nodes: int, now_s: float, *, is_boot: bool) -> None:
         self.switches += self.nodes.count(nodes)
+        if self.log:
+            self.log.entries.append((now_s, nodes, not is_boot, False))
         for model, kind in self.nodes.kinds:
             if some := nodes & kind:
                 insort(self._switching, (now_s + (model.switch_on_s if is_boot else model.switch_off_s), some))

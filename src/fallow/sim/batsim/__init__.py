@@ -1,0 +1,1 @@
+"""Jobs that share hosts and links as in Batsim, and schedulers that speak its protocol."""

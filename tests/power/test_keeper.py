@@ -119,6 +119,15 @@ def test_auto_wakes_ahead_and_a_node_that_does_not_come_back_is_reported_once():
     assert [(it.time_s, it.action) for it in cluster.events] == [(0, "switch on"), (400, "lost"), (700, "back")]
 
 
+def test_auto_wakes_for_the_end_of_a_job_and_not_a_padded_minute_later():
+    cluster = Pretend(2)
+    cluster.change("n2", state="off")
+    cluster.run("n1", limit_s=150)
+    cluster.submit(8, start_s=210)
+    cluster.keeper(Auto()).cycle(0)
+    assert cluster.names("booting") == ["n2"]
+
+
 def test_held_nodes_are_opened_for_a_job_that_needs_them():
     cluster = Pretend()
     keeper = cluster.keeper(Proportional(share=0.5))
@@ -172,8 +181,8 @@ def test_slurms_states_reservations_and_exclusions_are_understood():
         f"ReservationName={name} StartTime={start} Nodes={node}"
         for name, start, node in (("fallow-power", 900, "n3"), ("soon", 1300, "n5"), ("later", 90_000, "n6"))
     )
-    jobs = "None|1|ann|2|CONFIGURING|990|5:00|n1||a\nDependency|2|ann|8|PENDING|N/A|5:00||(null)|b\n"
-    jobs += "Resources|3|bob|8|PENDING|1290|5:00||n0|c|PENDING|\n"
+    jobs = "None|1|OK|1|ann|2|CONFIGURING|990|5:00|n1||a\nDependency|1|OK|2|ann|8|PENDING|N/A|5:00||(null)|b\n"
+    jobs += "Resources|1|OK|3|bob|8|PENDING|1290|5:00||n0|c|PENDING|\n"
     view = parse_view("SuspendExcNodes = n[7]:1", "\n".join(nodes), reservations, jobs, set(), 1000)
     assert [(it.state, it.free_cores, it.barred) for it in view.nodes] == [
         *(("on", 8, ""), ("on", 7, ""), ("on", 8, "drain"), ("off", 8, ""), ("halting", 8, "")),
@@ -181,3 +190,10 @@ def test_slurms_states_reservations_and_exclusions_are_understood():
     ]
     assert view.nodes[0].idle_for_s == 60 and view.nodes[8].has_failed_to_boot
     assert [(it.id, it.is_running, it.start_s) for it in view.jobs] == [("1", True, -10), ("3", False, 290)]
+
+
+def test_a_slurm_job_that_asks_for_nodes_counts_as_enough_cores_to_open_them():
+    nodes = "\n".join(f"NodeName=n{n} CPUTot=8 State=IDLE Partitions=p" for n in range(4))
+    asked = ((4, "NO", 4), (4, "OK", 4), (2, "OK", 16), (1, "OK", 2))
+    jobs = "".join(f"Resources|{n}|{sharing}|7|ann|{cpus}|PENDING|N/A|5:00||(null)|a\n" for n, sharing, cpus in asked)
+    assert [job.cores for job in parse_view("", nodes, "", jobs, set(), 1000).jobs] == [32, 25, 16, 2]

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from random import Random
 
 import pytest
 from pytest import approx
@@ -171,6 +172,32 @@ def test_a_budget_below_what_the_cluster_draws_anyway_is_refused():
     )
 
 
+def test_a_budget_may_be_a_share_of_full_power_and_has_a_default():
+    log = swf(2, (0, 1, 10, 10))
+    assert energy(powered(log, policy="budget", energy="50%", length="1000s"))["budget_joules"] == approx(200_000)
+    assert energy(powered(log, policy="budget"))["budget_joules"] == approx(0.7 * 400 * 7 * 86400)
+
+
+def test_auto_foresees_a_job_that_easy_takes_from_far_down_the_queue():
+    log = swf(4, (0, 1, 90_000, 90_000), (0, 1, 50_000, 50_000), *[(10, 4, 100, 100)] * 40, (20, 3, 100, 100))
+    assert starts(powered(log, policy="auto"))[-1] == 50_000
+
+
+def test_auto_delays_no_job_whose_start_can_be_foreseen():
+    random = Random(1)
+    log = swf(16, *((0, random.randint(1, 16), run_s := 500 * random.randint(1, 40), run_s) for _ in range(80)))
+    assert starts(powered(log, policy="auto")) == starts(powered(log, policy="none"))
+    assert energy(powered(log, policy="auto"))["switches"] > 20
+
+
+def test_auto_gives_up_some_saving_rather_than_make_as_many_wait_as_opportunistic():
+    random, time_s, jobs = Random(1), 0, []
+    for _ in range(1500):
+        jobs.append((time_s := time_s + int(random.expovariate(1 / 700)), 2 ** random.randint(0, 4), 200, 200))
+    waits = [counts(powered(swf(16, *jobs), policy=name))[2] for name in ("auto", "opportunistic")]
+    assert waits[0] < 0.85 * waits[1]
+
+
 def test_auto_wakes_nodes_ahead_of_a_predicted_start():
     log = swf(4, (0, 1, 50_000, 50_000), (10, 4, 100, 100))
     assert starts(powered(log, policy="opportunistic")) == [0, 50_100]
@@ -251,7 +278,6 @@ def test_a_replay_counts_energy_but_cannot_switch():
         ('policy = "opportunistic"\nidle = 600', "s.toml:5: idle: duration '600' has no unit"),
         ('policy = "proportional"\nshare = 90', "s.toml:5: share must be above 0 and at most 1"),
         ('policy = "inertial"\ngrowth = "3n"', "s.toml:5: growth cannot be '3n'"),
-        ('policy = "budget"', "s.toml:4: the budget policy needs a budget"),
         ('policy = "budget"\nenergy = "5kW"', "s.toml:5: energy: '5kW' is not an energy"),
         ("bundles_below_price = 1", "s.toml:4: there is no price to compare with"),
         ('[[node_power]]\nidle = "300W"', "s.toml:4: off, idle and computing are"),

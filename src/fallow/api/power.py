@@ -27,7 +27,7 @@ from fallow.live.power.keeper import Event, Keeper, Limits
 from fallow.model.cluster import ClusterUnavailable
 from fallow.model.errors import FallowError, InputError, unknown_name
 from fallow.model.settings import ClusterSettings
-from fallow.policies.power import BUILT_IN_POLICIES
+from fallow.policies.power import BUILT_IN_POLICIES, DEFAULT_POLICY
 from fallow.policies.power.guarded import Guarded
 from fallow.policies.power.observation import PowerPolicy
 from fallow.store import files
@@ -100,6 +100,8 @@ def release_power(target: Target) -> None:
 
 def _power_scenario(source: Source | None, settings: Mapping[str, Any]) -> Scenario:
     scenario = load_scenario(source or {"power": {}}, settings)
+    if scenario.has("node_power") and not scenario.has("power"):
+        scenario = load_scenario(source or {}, {**settings, "power.policy": DEFAULT_POLICY})
     if not scenario.has("power"):
         raise InputError("this has no [power] section", "add one, or give --policy", path=str(source))
     notes: list[str] = []

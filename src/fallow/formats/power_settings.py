@@ -42,6 +42,8 @@ def power_policy_of(scenario: Scenario, notes: list[str]) -> PowerPolicy:
                 raise unknown_name("key", key, {*declared, *own, *others})
         except InputError as error:
             raise scenario.placed(error, "power", key) from None
+    if section.policy == "budget" and "energy" not in arguments:
+        notes.append(f"The budget is {factory.energy} of what all nodes draw when computing; power.energy sets it.")
     try:
         policy: PowerPolicy = factory(**arguments)
     except InputError as error:

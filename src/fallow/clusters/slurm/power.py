@@ -5,10 +5,12 @@ import re
 import time
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from fallow.clusters.power_switch import PoweredNode, PowerState, PowerSwitch, PowerView
 from fallow.clusters.slurm import replies
 from fallow.clusters.slurm.client import Client
-from fallow.model.cluster import ClusterUnavailable
+from fallow.model.cluster import ClusterUnavailable, NormalJob
 from fallow.model.errors import InputError
 
 # A hold is a reservation, which unlike a drain ends by itself if nobody renews it.
@@ -56,7 +58,7 @@ class SlurmPower(PowerSwitch):
                 "--all",
                 "--states=R,CF,PD",
                 "--sort=-p,i",
-                f"--format=%r|{replies.GANTT_FIELDS}",
+                f"--format=%r|%D|%h|{replies.GANTT_FIELDS}",
             ),
         )
         self._is_holding = any(
@@ -120,13 +122,21 @@ def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions
                 if name in excluded or own_partitions & excluded_partitions:
                     barred = "excluded by slurm.conf"
                 found.append(_node(record, barred, "".join(remarks), now, is_held=name in held))
-    rows = (line.partition("|") for line in jobs.splitlines())
-    listed = [
-        row.replace("|CONFIGURING|", "|RUNNING|", 1)
-        for why, _, row in rows
-        if "|PENDING|" not in row or _WAITS_FOR_CORES.fullmatch(why)
-    ]
-    return PowerView(found, replies.parse_gantt("\n".join(listed), {node.name for node in found}, now))
+    return PowerView(found, _jobs(jobs, {node.name: node.cores for node in found}, now))
+
+
+def _jobs(rows: str, cores_by_node: dict[str, int], now: float) -> list[NormalJob]:
+    """A waiting job counts as enough cores to open the nodes that it asks for: squeue gives `-N4 --exclusive` four."""
+    jobs, node_cores = [], min(cores_by_node.values(), default=1)
+    for why, count, sharing, row in (line.split("|", 3) for line in rows.splitlines() if line.count("|") > 3):
+        for job in replies.parse_gantt(row.replace("|CONFIGURING|", "|RUNNING|", 1), cores_by_node, now):
+            if job.is_running:
+                jobs.append(job)
+            elif _WAITS_FOR_CORES.fullmatch(why):
+                nodes = len(job.nodes) or (int(count) if count.isdigit() else 1)
+                least = nodes * node_cores if sharing == "NO" else (nodes - 1) * node_cores + 1
+                jobs.append(replace(job, cores=max(job.cores, least)))
+    return jobs
 
 
 def _node(record: dict[str, str], barred: str, remarks: str, now: float, *, is_held: bool) -> PoweredNode:

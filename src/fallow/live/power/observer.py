@@ -1,5 +1,6 @@
 """From successive looks at a real cluster to the observations that a simulation would give."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import groupby
 from math import inf
@@ -9,6 +10,9 @@ from fallow.model.cluster import NormalJob
 from fallow.model.jobs import Job, RunningJob
 from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.observation import PowerObservation
+
+# OAR's chart leaves a minute between two jobs, but the second starts as soon as the first has gone.
+_CHART_PADDING_S = 65.0
 
 
 class Observer:
@@ -36,8 +40,9 @@ class Observer:
         asleep = self.mask([node for node in jobless if node.state in ("off", "halting")])
         booting = self.mask([node for node in jobless if node.state == "booting"])
         submitted, started, ended = self._follow_jobs(jobs, now_s)
+        dues_s = sorted(run.due_s for run in self._running.values())
         starts_s = {
-            self._jobs[it.id]: inf if it.start_s is None else now_s + it.start_s
+            self._jobs[it.id]: inf if it.start_s is None else _without_padding(now_s + it.start_s, dues_s)
             for it in jobs
             if it.id not in self._running
         }
@@ -115,6 +120,11 @@ class Observer:
                 (masks["off"], it.off_w),
             )
         )
+
+
+def _without_padding(start_s: float, dues_s: Sequence[float]) -> float:
+    earlier = bisect_right(dues_s, start_s)
+    return dues_s[earlier - 1] if earlier and start_s - dues_s[earlier - 1] <= _CHART_PADDING_S else start_s
 
 
 def first_nodes_with(nodes: Sequence[PoweredNode], free_cores: int) -> list[PoweredNode]:

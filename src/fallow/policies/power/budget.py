@@ -1,5 +1,6 @@
 """EASY backfilling within an energy budget, after Dutot, Georgiou, Glesser, Lefèvre, Poquet and Raïs (CCGrid 2017)."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -16,12 +17,15 @@ from fallow.policies.power.opportunistic import Opportunistic
 from fallow.policies.scheduling.backlog import DueCores
 from fallow.policies.scheduling.easy import time_until
 
+DEFAULT_ENERGY = "70%"
+
 
 @dataclass
 class Budget(Opportunistic):
     """The cluster draws at most `energy` in the `length_s` that begin `from_s` after the first submission.
 
-    The budget comes evenly over that window, and `rule` says how it may be spent:
+    A percentage is of what it would draw with every node computing. The budget comes evenly over that window, and
+    `rule` says how it may be spent:
 
     - `cap`: never faster than it comes.
     - `save`: what is not spent is saved. A later job may pass the first only if it leaves that one its energy.
@@ -34,7 +38,7 @@ class Budget(Opportunistic):
     rations = "jobs"
 
     period_s: float = 600.0
-    energy: str = ""
+    energy: str = DEFAULT_ENERGY
     from_s: float = 0.0
     length_s: float = 7 * 86400.0
     rule: str = "save"
@@ -42,14 +46,14 @@ class Budget(Opportunistic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.energy:
-            raise InputError("the budget policy needs a budget", 'add energy = "500kWh" and length = "7d"')
         if self.rule not in ("cap", "save", "lower"):
             raise InputError(f"rule cannot be {self.rule!r}", 'write "cap", "save" or "lower"')
         if not self.length_s > 0:
             raise InputError("length must be above zero", 'write it like "7d"')
+        percent = re.fullmatch(r"\s*(\d{1,3}(?:\.\d+)?)\s*%\s*", self.energy)
+        self._share = float(percent[1]) / 100 if percent else None
         try:
-            self._energy_j = parse_energy_j(self.energy)
+            self._energy_j = 0.0 if percent else parse_energy_j(self.energy)
         except InputError as error:
             raise InputError(f"energy: {error.cause}", error.remedy) from None
 
@@ -59,6 +63,9 @@ class Budget(Opportunistic):
 
     def begin(self, nodes: NodeMasks, now_s: float) -> None:
         super().begin(nodes, now_s)
+        if self._share is not None:
+            full_w = sum(it.computing_w * nodes.count(kind) for it, kind in nodes.kinds)
+            self._energy_j = self._share * full_w * self.length_s
         self._window = self.budget = EnergyBudget(
             self._energy_j, now_s + self.from_s, now_s + self.from_s + self.length_s
         )

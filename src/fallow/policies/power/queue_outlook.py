@@ -49,7 +49,9 @@ class QueueOutlook:
         if self._dues and self._dues[0][0] > soon_s and seen.waiting[0].cores > seen.free_cores:
             return 0, self._dues[0][0] - within_s
         if self._peaks is None:
-            changes = [(start_s, job.cores) for job, start_s in seen.expected_starts().items()]
+            starts = [(start_s, job) for job, start_s in seen.expected_starts().items() if start_s < inf]
+            changes = [(start_s, job.cores) for start_s, job in starts]
+            changes += [(start_s + job.requested_s, -job.cores) for start_s, job in starts]
             changes += [(run.due_s, -run.job.cores) for run in seen.running]
             self._peaks, taken = [(-inf, 0)], 0
             for time_s, cores in sorted(changes):

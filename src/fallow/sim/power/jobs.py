@@ -12,6 +12,8 @@ from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Outage
 from fallow.policies.power.limited_easy import LimitedEasy
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
+from fallow.policies.scheduling.easy import Easy
+from fallow.policies.scheduling.easy_forecast import easy_starts
 from fallow.policies.scheduling.observation import NO_CHANGE, Decision, Observation, Placed
 from fallow.policies.scheduling.orders import Score
 from fallow.policies.scheduling.scheduler import Scheduler
@@ -23,6 +25,8 @@ from fallow.sim.scheduled import MAX_FRUITLESS_WAKES, ScheduledJobs
 
 # Real schedulers also plan only the top of the queue.
 _CHARTED_JOBS = 30
+# EASY fills a gap from anywhere in the queue. The forecast is made anew at each end, so it need not reach far.
+_FORECAST_JOBS, _FORECAST_INSTANTS = 1000, 16
 
 
 class _Obedient(Scheduler):
@@ -250,6 +254,8 @@ class PoweredJobs(ScheduledJobs):
 
     def _chart(self) -> dict[Job, float]:
         seen = super()._observe(self._now_s, (), (), False, False)
+        if type(self._scheduler) is Easy and not seen.reservations:
+            return easy_starts(replace(seen, waiting=seen.waiting[:_FORECAST_JOBS]), _FORECAST_INSTANTS)
         return self._expected_starts(replace(seen, waiting=seen.waiting[:_CHARTED_JOBS]))
 
     def _nodes_for(self, cores: int) -> int:

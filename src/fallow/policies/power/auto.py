@@ -9,7 +9,7 @@ from fallow.model.errors import InputError
 from fallow.model.node_masks import NodeMasks
 from fallow.policies.power.arrivals import Arrivals, Rates
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
-from fallow.policies.power.prices import PEER_IDLE_S, Prices
+from fallow.policies.power.prices import PEER_IDLE_S, USUAL_SAVING, Prices
 from fallow.policies.power.queue_outlook import QueueOutlook
 
 _DAY_S = 86400.0
@@ -29,7 +29,7 @@ class Auto(PowerPolicy):
     The rest is spent where it spares the most jobs a wait. No node switches more than `max_switches` times a day.
     """
 
-    saving: float = 0.89
+    saving: float = USUAL_SAVING
     max_switches: int = 60
 
     def __post_init__(self) -> None:

@@ -17,8 +17,6 @@ from fallow.policies.power.opportunistic import Opportunistic
 from fallow.policies.scheduling.backlog import DueCores
 from fallow.policies.scheduling.easy import time_until
 
-DEFAULT_ENERGY = "70%"
-
 
 @dataclass
 class Budget(Opportunistic):
@@ -38,7 +36,7 @@ class Budget(Opportunistic):
     rations = "jobs"
 
     period_s: float = 600.0
-    energy: str = DEFAULT_ENERGY
+    energy: str = "70%"
     from_s: float = 0.0
     length_s: float = 7 * 86400.0
     rule: str = "save"

@@ -8,8 +8,9 @@ from fallow.policies.power.observation import PowerObservation
 # What opportunistic shutdown would switch with this idle time is the allowance of switches.
 PEER_IDLE_S = 600.0
 _SWITCH_MARGIN = 0.94
-# For each job that it would make wait for a boot, so many may wait, over the share of the bound that may be spent.
-_WAITS_MARGIN = 0.83 * 0.11
+# So many jobs may wait for a boot for each that would under it, at the usual saving; more if less may be spent.
+_WAITS_MARGIN = 0.83
+USUAL_SAVING = 0.89
 # A debt of this many days' allowance changes a price by a factor of e.
 _SETTLING_S = 3 * 86400.0
 _WIDEST_SWING = 4.0
@@ -49,6 +50,7 @@ class Prices:
         # Whether the debt in switches is more than a price can be trusted to repay.
         self.has_overswitched = False
         self._saving, self._cycle_loss_s = saving, cycle_loss_s
+        self._waits_margin = _WAITS_MARGIN * (1 - USUAL_SAVING) / max(1 - saving, 0.01)
         self._first_s = self._last_s = now_s
         self._energy, self._switches, self._waits = _Account(0.12), _Account(0.03), _Account(0.03)
         self.jobs = self._queued_sum = self._standby = self._asleep = 0
@@ -65,7 +67,7 @@ class Prices:
         pressure = self._energy.pressure(lost, (1 - self._saving) * (self._standby + self._asleep) * passed_s, age_s)
         peer_wakes = self._peer_wakes(seen)
         waits = sum([run.start_s > now_s for run in seen.started]) if seen.started else 0
-        allowed_waits = _WAITS_MARGIN / max(1 - self._saving, 0.01) if peer_wakes else 0.0
+        allowed_waits = self._waits_margin if peer_wakes else 0.0
         # A debt in energy is not repaid by making nearly as many jobs wait as the peer would.
         pressure = min(pressure, max(0.0, -self._waits.pressure(waits, allowed_waits, age_s)))
         self.wait = _WAIT_PRICE * self._energy.allowed / (self.jobs + 1) * exp(-pressure)

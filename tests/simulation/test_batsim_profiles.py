@@ -75,6 +75,21 @@ def test_two_jobs_share_a_clusters_links_as_it_says(attributes, end_s):
     assert ends(jobs, platform(CLUSTER.format(attributes))) == approx([end_s] * 2)
 
 
+@pytest.mark.parametrize(
+    ("com", "attributes", "end_s"),
+    [([3e8], "", 0.001), ([3e8, 0, 0, 0], "", 3), ([3e8, 0, 0, 0], 'loopback_bw="30MBps" loopback_lat="1ms"', 10.001)],
+)
+def test_what_a_host_sends_to_itself_counts_unless_it_is_alone(com, attributes, end_s):
+    hosts = round(len(com) ** 0.5)
+    jobs = workload({"res": hosts}, p={"type": "parallel", "cpu": [1e6] * hosts, "com": com})
+    assert ends(jobs, platform(CLUSTER.format(attributes))) == approx([end_s])
+
+
+def test_a_long_route_is_limited_by_the_tcp_window():
+    hosts = platform(CLUSTER.format('bb_bw="1GBps" bb_lat="100ms"'))
+    assert ends(workload({"res": 2}, p=ONE_WAY), hosts) == approx([0.1 + 1e8 / (2**22 / 0.2)])
+
+
 def test_a_floyd_zone_chains_its_routes_and_a_full_one_does_not():
     body = HOSTS + '<router id="r"/><link id="x" bandwidth="1GBps" latency="1ms"/><link id="y" bandwidth="50MBps"/>'
     body += '<route src="a" dst="r"><link_ctn id="x"/></route><route src="b" dst="r"><link_ctn id="y"/></route>'
@@ -152,8 +167,8 @@ def trace(*ranks):
         (["compute 1e9"] * 8, 2),
         (["compute 5e9;barrier", "barrier;compute 1e9", "barrier"], 6),
         (["bcast 1e8 2"] * 4, 2),
-        (["reduce 1e8 1e9 1"] * 4, 3),
-        (["allreduce 1e8 0"] * 4, 4),
+        (["reduce 1e8 1e9 1"] * 4, 4),
+        (["allreduce 1e8 0"] * 4, 5),
         (["alltoall 1e8 1e8"] * 4, 3),
         (["gather 1e8 1e8 3"] * 4, 3),
         (["scatterv 0 1e8 3e8 0 0"] * 3, 4),

@@ -47,7 +47,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _actions(path: Path, ranks: int) -> Iterator[Action]:
-    default_bytes = 1
+    default_bytes, number = 1, 0
     for number, line in _lines(path):
         _, name, *words = line.split() if len(line.split()) > 1 else ("", line)
         # As in SimGrid, an `init` with an argument makes doubles the default datatype.
@@ -58,6 +58,8 @@ def _actions(path: Path, ranks: int) -> Iterator[Action]:
                 yield _action(name.lower(), _Arguments(words, ranks, default_bytes))
         except InputError as error:
             raise error.at(path, number) from None
+    if not number:
+        raise InputError("the trace is empty", "give the rank its actions, from init to finalize", path=path)
 
 
 class _Arguments:

@@ -29,7 +29,8 @@ def add_demand(
             raise InputError(cause, "make res equal to the length of cpu")
         for host, flops in zip(hosts, profile.flops, strict=True):
             demand.compute(host, flops)
-        for cell, size_bytes in enumerate(profile.sent_bytes):
+        # SimGrid runs a task on one host as plain computing, without what it sends to itself.
+        for cell, size_bytes in enumerate(profile.sent_bytes if len(hosts) > 1 else ()):
             send(hosts[cell // len(hosts)], hosts[cell % len(hosts)], size_bytes)
     elif isinstance(profile, Homogeneous):
         parts = len(hosts) if profile.is_total else 1

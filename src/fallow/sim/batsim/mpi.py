@@ -11,6 +11,7 @@ from fallow.sim.batsim.processes import Process, Processes, Signal
 
 # As in SimGrid, the sender of a smaller message does not wait for it to arrive.
 _DETACHED_BELOW_BYTES = 65536
+_ALL_TO_ALL = ("alltoall", "allgather", "reducescatter")
 # The sender, the receiver, and the tag, which is None within collectives.
 _Channel = tuple[int, int, int | None]
 
@@ -52,33 +53,28 @@ class Replay:
                 yield [requests[action.request].popleft()]
 
     def _collective(self, rank: int, action: Collective) -> Process:
-        """Broadcasts and reductions follow a binomial tree. In the others each block goes straight to its owner."""
+        """As SimGrid does by default: a broadcast follows a binomial tree, and other blocks go straight there."""
         kind, root, sizes, ranks = action.kind, action.root, action.sizes_bytes, len(self._hosts)
 
         def exchange(targets: Iterable[int], sources: Iterable[int]) -> list[Signal]:
             sent = [self._send((rank, target, None), sizes[target % len(sizes)]) for target in targets]
             return sent + [self._receive((source, rank, None)) for source in sources]
 
-        if kind in ("bcast", "reduce", "allreduce", "barrier"):
+        others = [other for other in range(ranks) if other != rank] if rank == root or kind in _ALL_TO_ALL else []
+        to_root = [] if rank == root else [root]
+        if kind in _ALL_TO_ALL:
+            yield exchange(others, others)
+        if kind in ("gather", "reduce", "allreduce", "barrier"):
+            yield exchange(to_root, others)
+        if kind in ("scatter", "barrier"):
+            yield exchange(others, to_root)
+        if kind in ("bcast", "allreduce"):
             place = (rank - root) % ranks
             span = place & -place or 1 << ranks.bit_length()
-            parent = [(rank - span) % ranks] if place else []
-            steps = [1 << bit for bit in range(span.bit_length() - 1) if place + (1 << bit) < ranks]
-            children = [(rank + step) % ranks for step in steps]
-            if kind != "bcast":
-                yield exchange((), children)
-                yield exchange(parent, ())
-            if kind != "reduce":
-                yield exchange((), parent)
-                for child in reversed(children):
-                    yield exchange([child], ())
-        else:
-            others = [other for other in range(ranks) if other != rank]
-            if kind in ("gather", "scatter"):
-                peers = others if rank == root else [root]
-                yield exchange(peers, ()) if (kind == "scatter") == (rank == root) else exchange((), peers)
-            else:
-                yield exchange(others, others)
+            yield exchange((), [(rank - span) % ranks] if place else [])
+            while span := span // 2:
+                if place + span < ranks:
+                    yield exchange([(rank + span) % ranks], ())
         if action.flops:
             yield [self._compute(rank, Compute(action.flops))]
 

@@ -35,19 +35,26 @@ def share(tasks: Collection[Task], resources: Collection[Resource]) -> None:
     In each round a resource offers what it has left in equal parts to its unfrozen users, and each of those grows by
     the least that it is offered. The users of a spent resource freeze.
     """
-    left = {resource: resource.capacity for resource in resources}
+    left = {resource: resource.capacity for resource in resources if len(resource.users) > 1}
     growing, increments = set(tasks), {}
+    shared: dict[Task, list[tuple[Resource, float]]] = {task: [] for task in tasks}
+    for resource in left:
+        for task, weight in resource.users.items():
+            shared[task].append((resource, weight))
+    # A resource with one user only caps its rate, so the rounds can leave it out. Most are of that kind.
+    caps = {}
     for task in tasks:
-        task.rate = 0.0
+        alone = [resource.capacity / weight for resource, weight in task.weights.items() if resource not in left]
+        task.rate, caps[task] = 0.0, min([task.max_rate, *alone])
     while growing:
         offers = {}
         for resource, amount in left.items():
             if count := len(growing.intersection(resource.users)):
                 offers[resource] = amount if resource.is_fat_pipe else amount / count
         for task in list(growing):
-            increment = min([offers[resource] / weight for resource, weight in task.weights.items()])
-            if increment >= task.max_rate - task.rate:
-                increment = task.max_rate - task.rate
+            increment = min([offers[resource] / weight for resource, weight in shared[task]], default=inf)
+            if increment >= caps[task] - task.rate:
+                increment = caps[task] - task.rate
                 growing.remove(task)
             elif increment <= task.rate * _ROUNDING:
                 growing.remove(task)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from fallow.cli.arguments import JsonFlag
-from fallow.cli.campaign_text import conclude, counts_line, show_status
+from fallow.cli.campaign_text import counts_line, show_status
 from fallow.cli.flags import with_flags
-from fallow.cli.output import EXIT_INTERRUPTED, say, show, show_json
+from fallow.cli.output import say, show, show_json
 from fallow.model.flow_options import FLOW_OPTIONS
 from fallow.model.units import counted
 
@@ -35,7 +35,7 @@ def run_flow(
 ) -> None:
     """Run a workflow on idle cores, and wait for the end. Run again, it redoes only what is outdated."""
     from fallow.api import campaigns, flow_running
-    from fallow.cli.progress import Progress
+    from fallow.cli.progress import follow
 
     options = {**flags, "scheduler": scheduler, "deadline": deadline}
     if dry_run:
@@ -44,17 +44,7 @@ def run_flow(
     home, spec, count = flow_running.accept_flow(file, options)
     if count < spec.total:
         say(f"{count:,} of {counted(spec.total, 'task')} to run." if count else "Nothing is outdated.")
-    progress = Progress()
-    try:
-        with progress:
-            ended = campaigns.follow(home, spec, "retry", progress)
-    except KeyboardInterrupt:
-        if progress.last is not None:
-            if as_json:
-                show_status(progress.last, as_json)
-            say(f"\nInterrupted: {counts_line(progress.last)}. Resume with the same command.")
-        raise typer.Exit(EXIT_INTERRUPTED) from None
-    conclude(ended, as_json)
+    follow(lambda progress: campaigns.follow(home, spec, "retry", progress), as_json, "the same command")
 
 
 @with_flags(FLOW_OPTIONS)

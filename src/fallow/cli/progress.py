@@ -1,12 +1,14 @@
 """Show a campaign's progress on standard error: live on a terminal, and as plain lines elsewhere."""
 
 import os
+import shlex
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from fallow.cli.campaign_text import counts_line, pace_line
-from fallow.cli.output import printable, say
+from fallow.cli.campaign_text import conclude, counts_line, pace_line, show_status
+from fallow.cli.output import EXIT_INTERRUPTED, printable, say
 from fallow.model.status import CampaignStatus
 
 if TYPE_CHECKING:
@@ -78,3 +80,18 @@ class Progress:
             *(Text(printable(it), style="dim") for it in remarks),
         ]
         self._live.update(Group(head, *lines), refresh=True)
+
+
+def follow(work: Callable[[Progress], CampaignStatus], as_json: bool, way_to_resume: str) -> None:
+    """Show `work` to its end, and exit as it ended. `{name}` in `way_to_resume` stands for the campaign's."""
+    progress = Progress()
+    try:
+        with progress:
+            ended = work(progress)
+    except KeyboardInterrupt:
+        if (last := progress.last) is not None:
+            if as_json:
+                show_status(last, as_json)
+            say(f"\nInterrupted: {counts_line(last)}. Resume with {way_to_resume.format(name=shlex.quote(last.name))}.")
+        sys.exit(EXIT_INTERRUPTED)
+    conclude(ended, as_json)

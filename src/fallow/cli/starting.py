@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fallow.cli.arguments import JsonFlag
-from fallow.cli.campaign_text import conclude, counts_line, show_status
+from fallow.cli.campaign_text import show_status
 from fallow.cli.flags import ALL_FLAGS, with_flags
-from fallow.cli.output import EXIT_INTERRUPTED, say, show, show_json
+from fallow.cli.output import say, show, show_json
 from fallow.model.errors import InputError
 from fallow.model.units import counted
 
@@ -46,25 +46,14 @@ def run(
 ) -> None:
     """Run a command for each line, row or number on idle cores, and wait for the end."""
     from fallow.api import campaigns
-    from fallow.cli.progress import Progress
+    from fallow.cli.progress import follow
 
     options = _options(command, file, flags)
     if dry_run:
         _show_preview(options, as_json)
         return
-    progress = Progress()
-    try:
-        with progress:
-            ended = campaigns.run(options, progress)
-    except KeyboardInterrupt:
-        if progress.last is not None:
-            if as_json:
-                show_status(progress.last, as_json)
-            name = shlex.quote(progress.last.name)
-            again = "the same command, or " if options.name else ""
-            say(f"\nInterrupted: {counts_line(progress.last)}. Resume with {again}`fallow resume {name}`.")
-        raise typer.Exit(EXIT_INTERRUPTED) from None
-    conclude(ended, as_json)
+    again = "the same command, or " if options.name else ""
+    follow(lambda progress: campaigns.run(options, progress), as_json, again + "`fallow resume {name}`")
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -19,7 +19,7 @@ from fallow.model.platform import Platform
 
 # Batsim records a run time of zero as this.
 SHORTEST_RUN_S = 1e-5
-_JOB_KEYS = {"id", "subtime", "res", "profile", "walltime"}
+_JOB_KEYS = {"id", "subtime", "res", "profile", "walltime", "user", "partition"}
 
 
 def read_batsim(text: str, name: str) -> Workload:
@@ -47,12 +47,13 @@ def read_batsim(text: str, name: str) -> Workload:
             raise error.at(name, _line_of_job(text, position)) from None
         ids.add(job.id)
         workload.jobs.append(job)
-        if not entry.keys() <= _JOB_KEYS:
-            workload.extra_fields[job.id] = {key: entry[key] for key in entry.keys() - _JOB_KEYS}
+        if not _JOB_KEYS.issuperset(entry):
+            workload.extra_fields[job.id] = entry
     workload.profiles = profiles.entries
-    workload.parsed_profiles = profiles.runnable()
     workload.flops = {name: outline.flops for name, outline in profiles.outlines.items()}
     workload.has_run_times = all(outline.is_plain for outline in profiles.outlines.values())
+    if not workload.has_run_times or any(workload.flops.values()):
+        workload.parsed_profiles = profiles.runnable()
     workload.jobs.sort(key=lambda job: (job.submit_s, job.id))
     try:
         workload.cores = int(number(document, "nb_res", "the workload", default=0, is_whole=True)) or None
@@ -113,14 +114,14 @@ def job_of(entry: Any, profiles: Profiles) -> LoggedJob:
     if not isinstance(entry, dict) or not isinstance(entry.get("id"), str | int) or "profile" not in entry:
         raise InputError("a job lacks its id or profile", 'give each an "id", "subtime", "res" and "profile"')
     what = f"job {entry['id']}"
-    run_s, flops, fails, *_ = profiles.outline(str(entry["profile"]))
+    outline = profiles.outline(str(entry["profile"]))
     walltime_s = number(entry, "walltime", what, default=-1, lowest=-1)
-    state = FAILED if fails else COMPLETED
+    state = FAILED if outline.return_code else COMPLETED
     return LoggedJob(
         str(entry["id"]),
         number(entry, "subtime", what),
         int(number(entry, "res", what, is_whole=True)),
-        run_s if flops else max(run_s, SHORTEST_RUN_S),
+        outline.delays_s if outline.flops else max(outline.delays_s, SHORTEST_RUN_S),
         walltime_s if walltime_s > 0 else inf,
         user=str(entry.get("user", "")),
         partition=str(entry.get("partition", "")),

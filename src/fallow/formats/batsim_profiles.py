@@ -3,7 +3,9 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from fallow.formats.mpi_traces import read_trace
 from fallow.model import profiles as kinds
@@ -28,7 +30,7 @@ _TYPES = (
 )
 
 
-class Outline(NamedTuple):
+class Outline(Struct, frozen=True, gc=False):
     """What a profile comes to, as far as that is known before it runs."""
 
     delays_s: float = 0.0
@@ -102,7 +104,9 @@ class Profiles:
         if kind not in _TYPES:
             remedy = unknown_name("type", str(kind), _TYPES).remedy
             raise InputError(f"{what} has the type {kind!r:.40}, which is not simulated", remedy)
-        code = int(number(entry, "ret", what, default=0, lowest=-MAX_TIME_S, is_whole=True))
+        code = int(number(entry, "ret", what, default=0, lowest=-MAX_TIME_S, is_whole=True)) if "ret" in entry else 0
+        if kind == "delay":
+            return kinds.Delay(number(entry, "delay", what), return_code=code)
 
         def amount(key: str, default: float | None = None) -> float:
             return number(entry, key, what, default, limit=_MAX_AMOUNT)
@@ -113,8 +117,6 @@ class Profiles:
             return value
 
         match kind:
-            case "delay":
-                return kinds.Delay(number(entry, "delay", what), return_code=code)
             case "parallel":
                 flops, sent = _amounts(entry, "cpu", what), _amounts(entry, "com", what)
                 if not flops or len(sent) not in (0, len(flops) ** 2):

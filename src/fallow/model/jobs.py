@@ -68,12 +68,12 @@ class Workload:
     # time; and from then on, the share of the run time that is computing.
     flops: dict[str, float] = field(default_factory=dict)
     loads: dict[str, float] = field(default_factory=dict)
-    # Batsim's profiles as the file has them, and those that jobs use as they are run.
+    # Batsim's profiles as the file has them, and those that jobs use as they are run, unless all are mere delays.
     profiles: dict[str, Any] = field(default_factory=dict)
     parsed_profiles: dict[str, Profile] = field(default_factory=dict)
     # False if run times depend on the hosts and on other jobs. The jobs' `run_s` then means nothing.
     has_run_times: bool = True
-    # By job, the fields that only an external scheduler reads.
+    # By id, the jobs that have fields which only an external scheduler reads.
     extra_fields: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 

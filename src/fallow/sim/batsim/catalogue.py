@@ -89,5 +89,6 @@ class Catalogue:
         job = entry.logged
         walltime_s = job.requested_s if job.requested_s < inf else -1
         own = {"id": entry.name, "subtime": job.submit_s, "walltime": walltime_s, "res": job.cores}
-        data = {"job_id": entry.name, "job": entry.extra_fields | own | {"profile": job.profile}}
+        named = {key: value for key, value in (("user", job.user), ("partition", job.partition)) if value}
+        data = {"job_id": entry.name, "job": named | entry.extra_fields | own | {"profile": job.profile}}
         return data | ({"profile": self.descriptions(entry.workload)[job.profile]} if with_profile else {})

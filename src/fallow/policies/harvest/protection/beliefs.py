@@ -13,6 +13,8 @@ class Beliefs:
     covariance: list[list[float]] = field(default_factory=lambda: [[1.0, 0.0], [0.0, 0.004]])
     ended_load: float = 0.0  # what our ended tasks add to the load, at a gain of 1
     last: tuple[float, float, float] | None = None  # the time, the load and our part of it, at the last correction
+    # The same three, of readings that wait for the writes which were under way then to end.
+    unsettled: list[tuple[float, float, float]] = field(default_factory=list)
     tried_threads: float = 0.0  # the most of ours, at a gain of 1, that the gain has been tested on
     noise: float = 1.0  # the variance of the readings, over what our own tasks would explain
     drift: float = 0.0  # the recent misses, in standard deviations

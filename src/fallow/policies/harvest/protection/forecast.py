@@ -21,6 +21,16 @@ _STARTS_PER_CYCLE = 12
 _TIMING_WEIGHT, _ROUNDING_TASKS = 0.6, 0.2
 
 
+def load_of_transfer(since_start_s: float, length_s: float, lag_s: float) -> float:
+    return math.exp(-max(0.0, since_start_s - length_s) / lag_s) - math.exp(-max(0.0, since_start_s) / lag_s)
+
+
+def load_of_writes(tasks: Sequence[EndedTask], thread_s_per_byte: float, time_s: float, lag_s: float) -> float:
+    """At `time_s`, which may be before they ended."""
+    writes = ((task.end_s, task.io.written_bytes * thread_s_per_byte) for task in tasks)
+    return sum(load_of_transfer(time_s - end_s + length_s, length_s, lag_s) for end_s, length_s in writes)
+
+
 def left_by(tasks: Sequence[EndedTask], thread_s_per_byte: float, now_s: float, lag_s: float) -> float:
     """What tasks that have ended still add to the load."""
     load = 0.0

@@ -13,7 +13,7 @@ from fallow.control.kalman import KalmanFilter
 from fallow.control.signals import clamp
 from fallow.model.file_server import LOAD_SAMPLE_S, FileServerView
 from fallow.policies.harvest.protection.beliefs import Beliefs
-from fallow.policies.harvest.protection.forecast import Forecast, left_by
+from fallow.policies.harvest.protection.forecast import Forecast, left_by, load_of_transfer, load_of_writes
 from fallow.policies.harvest.protection.profiles import Profile
 from fallow.policies.harvest.protection.sharing import Claim, share_out
 
@@ -25,6 +25,8 @@ _LEAST_CORRECTION_S = 3 * LOAD_SAMPLE_S
 _OTHERS_DRIFT, _GAIN_DRIFT = 0.01, 0.005
 _SURPRISE, _LASTING_SURPRISE = 3.5, 1.5
 _MOST_NOISE = 1e4
+# A shorter write is guessed well enough while it is under way, and a longer one cannot be waited for.
+_SHORTEST_AWAITED_S, _LONGEST_AWAITED_S = 7.5, 120.0
 # The aim stays this many standard deviations under the reference: the first if that is cheap, else down to the second.
 _WIDE_MARGIN, _NARROW_MARGIN, _CHEAP_SHARE = 2.5, 1.45, 0.1
 _SHARE_ABOVE, _CAUTION_PER_MINUTE = 0.05, 0.08
@@ -53,7 +55,9 @@ class Planner:
         beliefs.ended_load *= math.exp(-max(period_s, 0.0) / lag_s)
         beliefs.ended_load += left_by(server.ended, beliefs.thread_s_per_byte, now_s, lag_s)
         flying_per_s = {name: len(server.campaigns[name].ages_s) / it.run_s for name, it in profiles.items()}
-        self._correct(now_s, self._forecast.scatter(flying_per_s)[0])
+        sampling, _ = self._forecast.scatter(flying_per_s)
+        for time_s, load, own_load in self._settled(profiles, server, now_s):
+            self._correct(time_s, load, own_load, sampling)
         self.aim = server.reading.reference or 0.0
 
     def budget_bytes_per_s(self, claims: Mapping[str, Claim]) -> float:
@@ -120,12 +124,39 @@ class Planner:
         beliefs.thread_s_per_byte = max(min(guess, beliefs.thread_s_per_byte or guess), 1 / _FASTEST_BYTES_PER_S)
         beliefs.tasks_timed += len(measured)
 
-    def _correct(self, now_s: float, sampling: float) -> None:
+    def _settled(
+        self, profiles: Mapping[str, Profile], server: FileServerView, now_s: float
+    ) -> list[tuple[float, float, float]]:
+        """The readings of which our part is now known: the time, the load, and that part.
+
+        A write shows only when its task ends. A wrong guess at the long ones under way would pass for other users.
+        """
+        beliefs, load, lag_s = self._beliefs, self._reading.load, self._lag_s
+        per_byte = beliefs.thread_s_per_byte
+        write_s = per_byte * max((it.written_bytes for it in profiles.values()), default=0.0)
+        if not _SHORTEST_AWAITED_S < write_s <= _LONGEST_AWAITED_S:
+            beliefs.unsettled = []
+            return [] if load is None else [(now_s, load, beliefs.ended_load + float(self._running[0]))]
+        readings = [
+            (time_s, then, own_load + load_of_writes(server.ended, per_byte, time_s, lag_s))
+            for time_s, then, own_load in beliefs.unsettled
+            if time_s <= now_s
+        ]
+        if load is not None and (not readings or now_s - readings[-1][0] >= _LEAST_CORRECTION_S):
+            of_reads = sum(
+                load_of_transfer(age_s, profile.read_bytes * per_byte, lag_s)
+                for name, profile in profiles.items()
+                for age_s in server.campaigns[name].ages_s
+            )
+            readings.append((now_s, load, beliefs.ended_load + of_reads))
+        beliefs.unsettled = [it for it in readings if now_s - it[0] < write_s]
+        return readings[: len(readings) - len(beliefs.unsettled)]
+
+    def _correct(self, now_s: float, load: float, own_load: float, sampling: float) -> None:
         """Undo the averaging since the last correction, and explain the busy threads that this shows."""
-        beliefs, load, reference = self._beliefs, self._reading.load, self._reading.reference
-        if load is None or reference is None:
+        beliefs, reference = self._beliefs, self._reading.reference
+        if reference is None:
             return
-        own_load = beliefs.ended_load + float(self._running[0])
         if beliefs.last is None:
             beliefs.state[0], beliefs.covariance[0][0] = load, reference**2
         elif not beliefs.thread_s_per_byte:

@@ -5,8 +5,12 @@ import tomllib
 from importlib import resources
 from typing import Any
 
+from msgspec.structs import replace
+
 from common import main
+from fallow.model.harvest import HarvestDecision, HarvestObservation, Pace
 from fallow.model.units import parse_rate_bytes_per_s, parse_size_bytes
+from fallow.policies.harvest.auto import Auto
 from fallow.simulation import Outcome, simulate
 
 PAPER = tomllib.loads(resources.files("fallow.sim").joinpath("example_files/file_server.toml").read_text())
@@ -36,6 +40,23 @@ def paper() -> None:
     for name in (*STRATEGIES, *LAWS, "auto"):
         runs = (simulate(PAPER, {"harvest.controller": name} | others) for others in ({}, OTHERS))
         print(f"| `{name}` | {' | '.join(map(cells, runs))} |", flush=True)
+
+
+class _Fixed:
+    """Keeps so many tasks of each campaign running."""
+
+    def __init__(self, tasks: dict[str, int]) -> None:
+        self._fill, self._pace = Auto(), {name: Pace(most_running=count) for name, count in tasks.items()}
+
+    def step(self, seen: HarvestObservation) -> HarvestDecision:
+        return replace(self._fill.step(replace(seen, file_server=None)), pace=self._pace)
+
+
+def fixed() -> None:
+    """fixed numbers of running tasks, split so that both campaigns end together"""
+    for heavy, light in ((14, 12), (15, 13), (16, 14), (17, 15)):
+        outcome = simulate(PAPER, controller=_Fixed({"heavy": heavy, "light": light}))
+        print(f"  {heavy} heavy and {light} light: {cells(outcome)}")
 
 
 def seeds() -> None:
@@ -109,4 +130,4 @@ def two_users() -> None:
 
 
 if __name__ == "__main__":
-    main([paper, seeds, speeds, drawn, others, two_users])
+    main([paper, fixed, seeds, speeds, drawn, others, two_users])

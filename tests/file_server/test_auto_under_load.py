@@ -53,6 +53,14 @@ def test_a_faster_and_a_slower_server(paper, rate, limit):
     assert result["file_server"]["share_above_reference"] <= 0.1
 
 
+def test_long_writes_under_way_do_not_pass_for_other_users(paper):
+    settings = {"campaign.1.write": "500MB", "campaign.1.duration": "5m", "workload.length": "1h"}
+    simulate(paper | {"campaign": paper["campaign"][:1]}, settings, controller=(policy := Behind()))
+
+    others = [it.signals["others"] for it in policy.decisions.values()]
+    assert sum(others) / len(others) < 0.2
+
+
 def test_it_makes_room_for_others_and_takes_it_back(paper):
     settings = {"workload.length": "45m", "file_server.background": [["10m", 1.5], ["30m", 0]]}
     outcome = simulate(paper, ENDLESS | settings)

@@ -1,7 +1,9 @@
 """The law for sensors that count no threads, on a server that suffers beyond a rate."""
 
+import random
 from statistics import fmean
 
+from fallow.harvest import Reading
 from fallow.policies.harvest.protection.search import RateSearch
 
 
@@ -11,7 +13,7 @@ def rates(limit_at, seconds, users=1, late_s=0):
     for second in range(seconds):
         used = [it.bytes_per_s * (second >= number * late_s) for number, it in enumerate(searches)]
         for search, own in zip(searches, used, strict=True):
-            search.step(20 if sum(used) > 1e6 * limit_at(second) else 0.1, own, 1, 0, 0.1)
+            search.step(Reading(load=20 if sum(used) > 1e6 * limit_at(second) else 0.1, reference=1), own, 1, 0.1)
         rows.append([it / 1e6 for it in used])
     return rows
 
@@ -35,3 +37,14 @@ def test_a_latecomer_gets_its_share():
     first, second = map(fmean, zip(*rates(lambda _: 40, 600, users=2, late_s=100)[300:], strict=True))
 
     assert min(first, second) > 0.35 * (first + second) > 0.35 * 28
+
+
+def test_a_probe_that_is_slow_now_and_then_is_held_just_under_one_in_ten():
+    """Each of 30 probes is slow with a chance that is a tenth at 14 MB/s."""
+    search, draw, used = RateSearch(), random.Random(1), []
+    for _ in range(600):
+        slow_share = fmean(draw.random() < search.bytes_per_s / 140e6 for _ in range(30))
+        reading = Reading(load=60 if slow_share > 0.1 else 1, reference=10, slow_share=slow_share)
+        used.append(search.step(reading, search.bytes_per_s, 1, 0.1) / 1e6)
+
+    assert 8.5 < fmean(used) < 14

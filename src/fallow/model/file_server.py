@@ -32,6 +32,7 @@ class Reading(Struct, frozen=True, kw_only=True):
     unit: str = ""
     lag_s: float = 0.0  # the time constant with which the sensor averages
     counts_threads: bool = False  # it is a load average
+    slow_share: float | None = None  # of a probe: the share of its writes that took longer than the reference
     trouble: str = ""
 
 

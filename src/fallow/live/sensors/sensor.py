@@ -18,6 +18,8 @@ _UNITS = {"latency": " ms", "pressure": "%"}
 _PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 20, 0.03
 # Nobody notices a write that is this quick, however much quicker it could be.
 _HARMLESS_MS = 10.0
+# A stall shorter than this is one slow write, however often the probe asks. One large write causes as much by itself.
+_HICCUP_S = 0.1
 _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
 # A fraction that has not moved for this long, while our tasks read and write, comes from something that has stopped.
 # A whole number may be a count that really stands still.
@@ -28,9 +30,15 @@ def lag_of(choice: SensorChoice) -> float:
     return _LAGS_S[choice.kind] if choice.lag_s is None else choice.lag_s
 
 
+def _with_held_up_s(latencies_s: Sequence[float], period_s: float) -> list[float]:
+    """A slow probe also stands for those that it held up."""
+    period_s = max(period_s, _HICCUP_S)
+    return sorted(it - late * period_s for it in latencies_s for late in range(1 + int(it / period_s)))
+
+
 def felt_latency_s(latencies_s: Sequence[float], period_s: float) -> float:
-    """What 9 in 10 writes at random times would stay within. A slow probe also stands for those that it held up."""
-    felt_s = sorted(it - late * period_s for it in latencies_s for late in range(1 + int(it / period_s)))
+    """What 9 in 10 writes stay within."""
+    felt_s = _with_held_up_s(latencies_s, period_s)
     return felt_s[math.ceil(0.9 * len(felt_s)) - 1]
 
 
@@ -64,14 +72,18 @@ class Sensor:
         choice, now_s, samples = self.choice, time.monotonic(), self._samples.copy()
         last_read_s, self._read_s = self._read_s, now_s
         load, reference, trouble = None, choice.reference, self._failure
+        latencies_s, slow_share = [], None
         silent_s = now_s - (samples[-1][0] if samples else self._started_s)
         if not trouble and (silent_s > self._patience_s or not self._has_answered.is_set()):
             trouble = f"it has given no answer for {format_duration(silent_s)}"
         elif not trouble and self._is_probe:
-            count = max(_LEAST_PROBES, sum(time_s > last_read_s for time_s, _ in samples))
-            load = 1e3 * felt_latency_s([latency_s for _, latency_s in list(samples)[-count:]], self._period_s)
-            # A write that is still under way counts already.
-            load = max(load, 1e3 * silent_s if silent_s > 1.0 + 2 * self._period_s else 0.0)
+            # By time and not by number, or the few slow probes of an overload would outlast it.
+            since_s = min(last_read_s, now_s - _LEAST_PROBES * self._period_s, samples[-1][0])
+            latencies_s = [latency_s for time_s, latency_s in samples if time_s >= since_s]
+            if silent_s > 1.0 + 2 * self._period_s:
+                # A write that is still under way counts already.
+                latencies_s = [silent_s]
+            load = 1e3 * felt_latency_s(latencies_s, self._period_s)
         elif not trouble:
             load = samples[-1][1]
             same_s = self._unmoved[1] + (now_s - last_read_s) * is_in_use if load == self._unmoved[0] else 0.0
@@ -81,6 +93,8 @@ class Sensor:
         if self._is_probe:
             baseline_ms = self._baseline.follow(baselines_ms, load, clock_s, is_in_use=is_in_use)
             reference = max(_HARMLESS_MS, choice.reference * baseline_ms)
+            if felt_s := _with_held_up_s(latencies_s, self._period_s):
+                slow_share = sum(1e3 * it > reference for it in felt_s) / len(felt_s)
         is_average = choice.kind == "loadavg" or (choice.kind == "prometheus" and "node_load1" in choice.target)
         lag_s = lag_of(choice)
         return Reading(
@@ -89,6 +103,7 @@ class Sensor:
             unit=self.unit,
             lag_s=lag_s,
             counts_threads=is_average and lag_s > 0,
+            slow_share=slow_share,
             trouble=trouble and f"the {choice.kind} sensor fails: {trouble}",
         )
 

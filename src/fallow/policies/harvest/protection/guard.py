@@ -80,8 +80,7 @@ class Guard:
             return {"aim": planner.aim, "others": beliefs.others, "load_per_mb_per_s": load_per_mb_per_s}
         if reading.load is not None and reading.reference is not None:
             task_s = max((self.profiles[name].run_s for name in claims), default=0.0)
-            level = reading.load / reading.reference
-            self.budget_bytes_per_s = self.search.step(level, server.moved_bytes, seen.period_s, reading.lag_s, task_s)
+            self.budget_bytes_per_s = self.search.step(reading, server.moved_bytes, seen.period_s, task_s)
         return {"moved_mb_per_s": server.moved_bytes / 1e6 / max(seen.period_s, 1e-3)}
 
     def _trials(

@@ -15,7 +15,7 @@ demo: .venv/installed
 	@echo "A row for each task is in demo-output/results.csv."
 
 test: .venv/installed-pybatsim
-	$(BIN)/pytest -n 3 -m "not slurm and not oar and not ssh and not slow_disk"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slurm and not oar and not ssh and not slow_disk"
 
 # Needs root, on Debian.
 test-clusters: .venv/installed-test

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, mean
 
-from fallow.api.flow_simulations import workflow_of
+from fallow.api.flows.simulating import workflow_of
 from fallow.simulation import FlowPolicyOptions, FlowStream, FlowWorld, simulate_flow
 from yardstick import cost_of, yardstick_s
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import tomli_w
 
-from fallow.formats.scenario import parse_settings
+from fallow.formats.scenarios.scenario import parse_settings
 from fallow.simulation import simulate
 from yardstick import cost_of, yardstick_s
 

@@ -8,7 +8,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fallow.api.campaigns import (
+    from fallow.api.campaigns.events import Event, close_events, events
+    from fallow.api.campaigns.history import AttemptRecord, attempts, cycles
+    from fallow.api.campaigns.options import CampaignOptions
+    from fallow.api.campaigns.results import output, results, tasks
+    from fallow.api.campaigns.steering import (
         Preview,
         cancel,
         pause,
@@ -21,21 +25,17 @@ if TYPE_CHECKING:
         submit,
         wait,
     )
-    from fallow.api.clusters import add_cluster, check_cluster, list_clusters, remove_cluster, set_cluster
-    from fallow.api.counting import progress
-    from fallow.api.deadline_options import DeadlineOptions
-    from fallow.api.deadline_results import DeadlineResult
-    from fallow.api.deadlines import deadline
+    from fallow.api.campaigns.watching import status, statuses
+    from fallow.api.clusters.managing import add_cluster, check_cluster, list_clusters, remove_cluster, set_cluster
+    from fallow.api.clusters.remote import log_in, log_out
+    from fallow.api.deadlines.counting import progress
+    from fallow.api.deadlines.options import DeadlineOptions
+    from fallow.api.deadlines.pacing import deadline
+    from fallow.api.deadlines.results import DeadlineResult
     from fallow.api.driving import start_driver, tick
-    from fallow.api.events import Event, close_events, events
-    from fallow.api.flow_running import PlannedTask, preview_flow, run_flow, submit_flow
-    from fallow.api.history import AttemptRecord, attempts, cycles
-    from fallow.api.options import CampaignOptions
-    from fallow.api.remote import log_in, log_out
-    from fallow.api.results import output, results, tasks
-    from fallow.api.watching import status, statuses
+    from fallow.api.flows.running import PlannedTask, preview_flow, run_flow, submit_flow
     from fallow.clusters.base import Finding
-    from fallow.formats.flow import Flow, Step
+    from fallow.formats.flows.steps import Flow, Step
     from fallow.model.cycle import Cycle
     from fallow.model.deadline import DeadlineSample, RateObservation
     from fallow.model.errors import FallowError, InputError
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `fallow status` loads only what it needs.
 _NAMES_BY_MODULE = {
-    "api.campaigns": (
+    "api.campaigns.steering": (
         "Preview",
         "cancel",
         "pause",
@@ -56,22 +56,22 @@ _NAMES_BY_MODULE = {
         "submit",
         "wait",
     ),
-    "api.clusters": ("add_cluster", "check_cluster", "list_clusters", "remove_cluster", "set_cluster"),
-    "api.counting": ("progress",),
-    "api.deadline_options": ("DeadlineOptions",),
-    "api.deadline_results": ("DeadlineResult",),
-    "api.deadlines": ("deadline",),
+    "api.clusters.managing": ("add_cluster", "check_cluster", "list_clusters", "remove_cluster", "set_cluster"),
+    "api.deadlines.counting": ("progress",),
+    "api.deadlines.options": ("DeadlineOptions",),
+    "api.deadlines.results": ("DeadlineResult",),
+    "api.deadlines.pacing": ("deadline",),
     "model.deadline": ("DeadlineSample", "RateObservation"),
     "api.driving": ("start_driver", "tick"),
-    "api.events": ("Event", "close_events", "events"),
-    "api.flow_running": ("PlannedTask", "preview_flow", "run_flow", "submit_flow"),
-    "formats.flow": ("Flow", "Step"),
-    "api.history": ("AttemptRecord", "attempts", "cycles"),
+    "api.campaigns.events": ("Event", "close_events", "events"),
+    "api.flows.running": ("PlannedTask", "preview_flow", "run_flow", "submit_flow"),
+    "formats.flows.steps": ("Flow", "Step"),
+    "api.campaigns.history": ("AttemptRecord", "attempts", "cycles"),
     "model.cycle": ("Cycle",),
-    "api.options": ("CampaignOptions",),
-    "api.results": ("output", "results", "tasks"),
-    "api.watching": ("status", "statuses"),
-    "api.remote": ("log_in", "log_out"),
+    "api.campaigns.options": ("CampaignOptions",),
+    "api.campaigns.results": ("output", "results", "tasks"),
+    "api.campaigns.watching": ("status", "statuses"),
+    "api.clusters.remote": ("log_in", "log_out"),
     "clusters.base": ("Finding",),
     "model.errors": ("FallowError", "InputError"),
     "model.status": ("CampaignStatus", "FailureGroup", "TaskCounts", "TaskStatus"),

@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fallow.api.reports import report
-from fallow.api.simulations import Outcome, prepare, simulate
-from fallow.api.sweeps import Sweep, sweep
+from fallow.api.simulating.reports import report
+from fallow.api.simulating.simulations import Outcome, prepare, simulate
+from fallow.api.simulating.sweeps import Sweep, sweep
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError
 from fallow.model.jobs import Job, RunningJob
@@ -16,18 +16,18 @@ from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.simulation import Simulation
 
 if TYPE_CHECKING:
-    from fallow.api.campaign_reports import report_campaign
-    from fallow.api.estimates import estimate
-    from fallow.api.flow_simulations import FlowPolicyOptions, FlowStream, FlowWorld, simulate_flow
-    from fallow.api.identification import identify, plot_identification
+    from fallow.api.campaigns.reporting import report_campaign
+    from fallow.api.flows.simulating import FlowPolicyOptions, FlowStream, FlowWorld, simulate_flow
+    from fallow.api.identify.identification import identify, plot_identification
+    from fallow.api.simulating.estimates import estimate
 
 # They load much that a scheduler's file has no use for, such as NumPy, SciPy and Matplotlib.
 _LAZY = {
-    "report_campaign": "campaign_reports",
-    "estimate": "estimates",
-    **dict.fromkeys(("FlowPolicyOptions", "FlowStream", "FlowWorld", "simulate_flow"), "flow_simulations"),
-    "identify": "identification",
-    "plot_identification": "identification",
+    "report_campaign": "campaigns.reporting",
+    "estimate": "simulating.estimates",
+    **dict.fromkeys(("FlowPolicyOptions", "FlowStream", "FlowWorld", "simulate_flow"), "flows.simulating"),
+    "identify": "identify.identification",
+    "plot_identification": "identify.identification",
 }
 
 __all__ = [

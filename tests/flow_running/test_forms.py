@@ -4,9 +4,9 @@ import pytest
 
 import fallow
 from fallow import Flow, Step
-from fallow.api.flow_review import review
-from fallow.formats.fan_out import expand
-from fallow.formats.workflows import read_workflow
+from fallow.api.flows.review import review
+from fallow.formats.flows.fan_out import expand
+from fallow.formats.flows.reading import read_workflow
 from fallow.store.flows import StoredFlow
 
 

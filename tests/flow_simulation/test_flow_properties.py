@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fallow.engine.flow_tracker import LiveTracker
+from fallow.engine.flows.tracker import LiveTracker
 from fallow.model.flow_run import FlowArrival, FlowWorld
 from fallow.policies.workflow.choice import SCHEDULERS, FlowPolicyOptions, make_flow_policy
 from fallow.policies.workflow.graham import PRIORITIES

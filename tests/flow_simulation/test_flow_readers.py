@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from fallow.api.flow_simulations import describe_workflow
-from fallow.formats.workflows import read_workflow
+from fallow.api.flows.simulating import describe_workflow
+from fallow.formats.flows.reading import read_workflow
 from fallow.model.errors import InputError
 from support.flow_graphs import instance
 

@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 import pytest
 
-from fallow.formats.workflows import read_workflow
+from fallow.formats.flows.reading import read_workflow
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowArrival, FlowWorld
 from fallow.policies.workflow.choice import SCHEDULERS

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fallow.api.reports import report
+from fallow.api.simulating.reports import report
 from fallow.cli.main import main
 from fallow.model.errors import InputError
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fallow.clusters.ssh_exchange import RemoteReply
-from fallow.live.arrival import Arrival
+from fallow.clusters.ssh.exchange import RemoteReply
+from fallow.live.remote.arrival import Arrival
 from fallow.runner.outputs import StagedFiles
 
 MISSING = RemoteReply(error="/far/result: No such file or directory", is_missing=True)

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from fallow.clusters import ssh, ssh_session
 from fallow.clusters.exchange import LocalExchange, MakeFolder, Put, Read, Remove, Run, Write
-from fallow.clusters.ssh_exchange import Call, Fetch, Send, SshExchange
-from fallow.live.trip import Extend, Trip, travel
+from fallow.clusters.ssh import client, session
+from fallow.clusters.ssh.exchange import Call, Fetch, Send, SshExchange
+from fallow.live.remote.trip import Extend, Trip, travel
 from fallow.model.cluster import ClusterUnavailable, LoginNeeded
 from fallow.model.errors import InputError
 from fallow.model.settings import ClusterSettings, as_host
@@ -23,7 +23,7 @@ def connect(tmp_path, home, monkeypatch):
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("SHELL", "/bin/true")
-    ssh._own_socket.cache_clear()
+    client._own_socket.cache_clear()
 
     def connect(script=STAND_IN, python=""):
         (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\n[ "$1" != -G ] || exit\necho >>{tmp_path}/calls\n{script}\n')
@@ -87,8 +87,8 @@ def test_names_from_the_other_side_cannot_lead_outside(tmp_path, names):
 
 @pytest.mark.parametrize("tasks", [1, 200])
 def test_a_trip_takes_three_round_trips_for_any_number_of_tasks(connect, tmp_path, monkeypatch, tasks):
-    exchange, conversations, converse = connect(), [], ssh_session.Session.converse
-    monkeypatch.setattr(ssh_session.Session, "converse", lambda *it: conversations.append(1) or converse(*it))
+    exchange, conversations, converse = connect(), [], session.Session.converse
+    monkeypatch.setattr(session.Session, "converse", lambda *it: conversations.append(1) or converse(*it))
     (tmp_path / "input").write_text("x")
     trip = Trip([Call("place_folder", {"path": f"{tmp_path}/there/folder", "chosen": None, "candidates": []})])
     for task in range(tasks):
@@ -115,7 +115,7 @@ def test_orders_are_held_back_if_an_input_cannot_be_put_down(connect, tmp_path):
 
 
 def test_a_connection_that_goes_silent_is_given_up(connect, monkeypatch):
-    monkeypatch.setattr(ssh_session, "SILENCE_S", 0.2)
+    monkeypatch.setattr(session, "SILENCE_S", 0.2)
 
     with pytest.raises(ClusterUnavailable, match="no answer in"):
         connect("exec sleep 60").look_around()
@@ -128,7 +128,7 @@ def test_a_refused_login_is_tried_once(connect, tmp_path):
             exchange.look_around()
 
     assert (tmp_path / "calls").read_text() == "\n"
-    ssh.Ssh("far").allow_another_try()
+    client.Ssh("far").allow_another_try()
     assert connect().look_around()
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from fallow.api.workloads import convert, write_examples
+from fallow.api.simulating.workloads import convert, write_examples
 from fallow.cli.commands import app
 from fallow.simulation import InputError, estimate, simulate
 

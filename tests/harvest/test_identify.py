@@ -7,7 +7,7 @@ import pytest
 from scipy import signal
 from typer.testing import CliRunner
 
-from fallow.api.experiments import simulate_staircases
+from fallow.api.identify.experiments import simulate_staircases
 from fallow.cli.commands import app
 from fallow.simulation import InputError, identify, simulate
 

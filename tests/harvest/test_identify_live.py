@@ -6,9 +6,10 @@ import time
 import pytest
 from typer.testing import CliRunner
 
-from fallow.api import campaigns, live_experiments
-from fallow.api.campaign_reports import report_campaign
-from fallow.api.experiments import Shape
+from fallow.api.campaigns import steering
+from fallow.api.campaigns.reporting import report_campaign
+from fallow.api.identify import live_experiments
+from fallow.api.identify.experiments import Shape
 from fallow.cli.commands import app
 from fallow.live import ledger
 from fallow.model.errors import InputError
@@ -40,7 +41,7 @@ def bench(home, monkeypatch):
     monkeypatch.setattr(records, "sync", lambda descriptor: None)
     monkeypatch.setattr(time, "time", lambda: 1.7e9 + bench.world.now_s)
     monkeypatch.setattr(Runner, "post", post_with_start)
-    monkeypatch.setattr(campaigns, "run", run)
+    monkeypatch.setattr(steering, "run", run)
     monkeypatch.setattr(live_experiments, "open_scheduler", bench.world.open_scheduler)
     return bench
 

@@ -6,7 +6,7 @@ import pytest
 
 import fallow
 from fallow import Flow, Step
-from fallow.formats.fan_out import expand
+from fallow.formats.flows.fan_out import expand
 from support.bench import Bench, succeeds_in
 from support.flows import Disks, submit_flow
 

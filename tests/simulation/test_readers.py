@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fallow.formats.sacct import SacctOptions
+from fallow.formats.slurm.sacct import SacctOptions
 from fallow.formats.workloads import read_platform, read_workload
 from fallow.simulation import simulate
 from simulation.support import fallow, refusal, shared_file, swf, write

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from fallow.api.sweeps import parse_grid
+from fallow.api.simulating.sweeps import parse_grid
 from fallow.report.sweep import Estimate, SweepRow
 from fallow.report.sweep_document import pareto_front
 from fallow.simulation import InputError, simulate, sweep

@@ -9,7 +9,7 @@ import pytest
 from fallow.model.flow_run import FlowArrival, FlowWorld
 from fallow.model.workflow import FlowTask, build_workflow
 from fallow.policies.workflow.choice import FlowPolicyOptions, make_flow_policy
-from fallow.report.flow_metrics import flow_result
+from fallow.report.flows.metrics import flow_result
 from fallow.sim.flows.simulation import FlowSimulation
 
 MB = 1_000_000

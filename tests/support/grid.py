@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import asdict
 
 from fallow.clusters.exchange import Read
-from fallow.clusters.ssh_exchange import Call, RemoteReply, SshExchange, Surroundings
+from fallow.clusters.ssh.exchange import Call, RemoteReply, SshExchange, Surroundings
 from fallow.model.cluster import ClusterUnavailable
 from fallow.store.results import open_results
 from support.bench import Bench

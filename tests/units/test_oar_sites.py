@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from fallow import InputError
-from fallow.api.jdl import translated
+from fallow.api.campaigns.jdl import translated
 from fallow.clusters.base import KnownJob, Launch
 from fallow.clusters.exchange import Reply, Run
 from fallow.clusters.oar.replies import fate_of
@@ -290,7 +290,7 @@ def test_a_request_for_what_the_site_does_not_have_is_refused():
     [("core=1", 1, False), ("nodes=1/core=3", 3, False), ("core=6", 4, True), ("nodes=1", 4, True), ("cpu=1", 2, True)],
 )
 def test_a_jdls_tasks_get_the_cores_that_their_resources_come_to(home, monkeypatch, wanted, cores, is_left_to_oar):
-    monkeypatch.setattr("fallow.api.jdl.open_scheduler", lambda settings: Oar(settings, Site()))
+    monkeypatch.setattr("fallow.api.campaigns.jdl.open_scheduler", lambda settings: Oar(settings, Site()))
     Home.find().prepare()
     clusters.write(Home.find(), "old", {"kind": "oar"})
     keys = {"name": "n", "nb_jobs": 1, "exec_file": "true", "clusters": {"old": {"resources": wanted}}}

@@ -5,7 +5,8 @@ import itertools
 import msgspec
 
 import fallow
-from fallow.api import browsing, cluster_history
+from fallow.api.campaigns import browsing
+from fallow.api.clusters import cluster_history
 from fallow.model.cycle import Cycle
 from fallow.store import journal
 from support.bench import Bench

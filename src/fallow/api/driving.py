@@ -4,7 +4,7 @@ import contextlib
 import signal
 import time
 
-from fallow.api import watching
+from fallow.api.campaigns import watching
 from fallow.clusters.base import Scheduler
 from fallow.clusters.kinds import open_scheduler
 from fallow.formats.site import read_site, site_file

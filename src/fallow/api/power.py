@@ -19,9 +19,9 @@ from fallow.clusters.oar.power import OAR_CONF, OarPower, SiteCommands
 from fallow.clusters.power_switch import PowerSwitch, SwitchRefused
 from fallow.clusters.slurm import client as slurm_client
 from fallow.clusters.slurm.power import SlurmPower
-from fallow.formats.power_sections import PowerSection
-from fallow.formats.power_settings import power_policy_of, powered_nodes
-from fallow.formats.scenario import Scenario, load_scenario
+from fallow.formats.scenarios.power_sections import PowerSection
+from fallow.formats.scenarios.power_settings import power_policy_of, powered_nodes
+from fallow.formats.scenarios.scenario import Scenario, load_scenario
 from fallow.formats.text import Source
 from fallow.live.power.keeper import Event, Keeper, Limits
 from fallow.model.cluster import ClusterUnavailable

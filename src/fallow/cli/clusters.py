@@ -51,7 +51,7 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Add a cluster. fallow looks for its preemptible partition and its limits."""
-    from fallow.api import clusters
+    from fallow.api.clusters import managing
     from fallow.model.settings import as_words
 
     options = [word for text in sbatch or () for word in as_words(text)]
@@ -64,7 +64,7 @@ def add(
         "allow_non_preemptible": insists,
     }
     given: dict[str, Any] = pairs(settings or [], "--set") | {key: value for key, value in named.items() if value}
-    _show_settings(name, clusters.add_cluster(name, kind or given.pop("kind", None), given), as_json)
+    _show_settings(name, managing.add_cluster(name, kind or given.pop("kind", None), given), as_json)
     say(f"Try it with `fallow cluster check {name}`, and use it with --cluster {name}.")
 
 
@@ -75,9 +75,9 @@ def set_(
     as_json: JsonFlag = False,
 ) -> None:
     """Change a cluster's settings."""
-    from fallow.api import clusters
+    from fallow.api.clusters import managing
 
-    _show_settings(name, clusters.set_cluster(name, pairs(settings, "cluster set")), as_json)
+    _show_settings(name, managing.set_cluster(name, pairs(settings, "cluster set")), as_json)
 
 
 def _show_settings(name: str, settings: dict[str, Any], as_json: bool) -> None:
@@ -103,9 +103,9 @@ def _in_a_line(settings: dict[str, Any], *without: str) -> str:
 @cluster.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """List the clusters."""
-    from fallow.api import clusters
+    from fallow.api.clusters import managing
 
-    found = clusters.list_clusters()
+    found = managing.list_clusters()
     if as_json:
         show_json([{"name": name, **settings} for name, settings in found.items()])
     else:
@@ -121,9 +121,9 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what harvesting there costs and whom it may delay, and try the whole path with one small job."""
-    from fallow.api import clusters
+    from fallow.api.clusters import managing
 
-    findings = clusters.check_cluster(name, wait_s=parse_duration_s(wait), submits=not no_job)
+    findings = managing.check_cluster(name, wait_s=parse_duration_s(wait), submits=not no_job)
     is_usable = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"name": name, "ok": is_usable, "findings": [dataclasses.asdict(finding) for finding in findings]})
@@ -137,7 +137,7 @@ def check(
 @cluster.command()
 def login(name: ClusterName, as_json: JsonFlag = False) -> None:
     """Open the shared ssh connection, answering any prompt, or reuse your own. The driver then needs no login."""
-    from fallow.api import remote
+    from fallow.api.clusters import remote
 
     is_new = remote.log_in(name)
     if as_json:
@@ -148,7 +148,7 @@ def login(name: ClusterName, as_json: JsonFlag = False) -> None:
 @cluster.command()
 def logout(name: ClusterName, as_json: JsonFlag = False) -> None:
     """Close the shared ssh connection, unless your ssh config makes it your own."""
-    from fallow.api import remote
+    from fallow.api.clusters import remote
 
     is_closed = remote.log_out(name)
     if as_json:
@@ -159,9 +159,9 @@ def logout(name: ClusterName, as_json: JsonFlag = False) -> None:
 @cluster.command()
 def remove(name: ClusterName, as_json: JsonFlag = False) -> None:
     """Forget a cluster that no unfinished campaign uses."""
-    from fallow.api import clusters
+    from fallow.api.clusters import managing
 
-    clusters.remove_cluster(name)
+    managing.remove_cluster(name)
     if as_json:
         show_json({"removed": name})
     say(f"Removed {name}.")

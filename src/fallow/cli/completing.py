@@ -60,12 +60,12 @@ def completion(shell: Annotated[Shell, typer.Argument()]) -> None:
 
 
 def campaign_names() -> list[str]:
-    from fallow.api import watching
+    from fallow.api.campaigns import watching
 
     return watching.campaign_names()
 
 
 def cluster_names() -> list[str]:
-    from fallow.api import watching
+    from fallow.api.campaigns import watching
 
     return watching.cluster_names()

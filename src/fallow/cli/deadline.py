@@ -16,7 +16,7 @@ from fallow.model.errors import InputError
 from fallow.model.units import format_duration
 
 if TYPE_CHECKING:
-    from fallow.api.deadline_results import DeadlineResult
+    from fallow.api.deadlines.results import DeadlineResult
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -85,8 +85,8 @@ def deadline(
     quiet: Annotated[bool, _option("--quiet", None, _TELLING, "Say nothing but warnings.")] = False,
 ) -> None:
     """Run a program with just enough CPU to end on time. Its output and exit status stay its own."""
-    from fallow.api.deadline_options import DeadlineOptions
-    from fallow.api.deadlines import PacedRun
+    from fallow.api.deadlines.options import DeadlineOptions
+    from fallow.api.deadlines.pacing import PacedRun
     from fallow.cli.deadline_display import Display
     from fallow.live.deadline.launch import holding_signals, process_launched_s
 

@@ -43,7 +43,7 @@ def estimate(
     as_json: JsonFlag = False,
 ) -> None:
     """How many core-hours could be harvested on this cluster, how many wasted, and what shutdown would save."""
-    from fallow.api import estimates
+    from fallow.api.simulating import estimates
     from fallow.cli.simulation_progress import SimulationProgress
     from fallow.report.estimate import headline, tables
 

@@ -34,17 +34,18 @@ def run_flow(
     flags: dict[str, Any],
 ) -> None:
     """Run a workflow on idle cores, and wait for the end. Run again, it redoes only what is outdated."""
-    from fallow.api import campaigns, flow_running
+    from fallow.api.campaigns import steering
+    from fallow.api.flows import running
     from fallow.cli.progress import follow
 
     options = {**flags, "scheduler": scheduler, "deadline": deadline}
     if dry_run:
         _show_preview(file, options, as_json)
         return
-    home, spec, count = flow_running.accept_flow(file, options)
+    home, spec, count = running.accept_flow(file, options)
     if count < spec.total:
         say(f"{count:,} of {counted(spec.total, 'task')} to run." if count else "Nothing is outdated.")
-    follow(lambda progress: campaigns.follow(home, spec, "retry", progress), as_json, "the same command")
+    follow(lambda progress: steering.follow(home, spec, "retry", progress), as_json, "the same command")
 
 
 @with_flags(FLOW_OPTIONS)
@@ -57,9 +58,9 @@ def submit_flow(
     flags: dict[str, Any],
 ) -> None:
     """Like run, but return at once. The work goes on after you log out."""
-    from fallow.api import flow_running
+    from fallow.api.flows import running
 
-    status = flow_running.submit_flow(file, scheduler=scheduler, deadline=deadline, **flags)
+    status = running.submit_flow(file, scheduler=scheduler, deadline=deadline, **flags)
     if as_json:
         show_status(status, as_json)
     else:
@@ -69,9 +70,9 @@ def submit_flow(
 
 
 def _show_preview(file: str, options: dict[str, Any], as_json: bool) -> None:
-    from fallow.api import flow_running
+    from fallow.api.flows import running
 
-    planned = flow_running.preview_flow(file, **options)
+    planned = running.preview_flow(file, **options)
     if as_json:
         show_json([dataclasses.asdict(task) for task in planned])
         return

@@ -19,8 +19,8 @@ def show_flow(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a workflow, and draw its graph with the critical path."""
-    from fallow.api.flow_simulations import checked_workflow, describe_workflow, draw_workflow
-    from fallow.report.flow_outline import drawn_in_text
+    from fallow.api.flows.simulating import checked_workflow, describe_workflow, draw_workflow
+    from fallow.report.flows.outline import drawn_in_text
 
     workflow = checked_workflow(file)
     facts = describe_workflow(workflow)

@@ -62,11 +62,11 @@ def simulate_flow(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate workflows on a fixed or elastic platform."""
-    from fallow.api import flow_simulations
+    from fallow.api.flows import simulating
     from fallow.cli.simulation_progress import SimulationProgress
     from fallow.model.flow_run import FlowWorld
     from fallow.policies.workflow.choice import FlowPolicyOptions
-    from fallow.report.flow_metrics import flow_figures
+    from fallow.report.flows.metrics import flow_figures
     from fallow.sim.flows.stream import FlowStream
 
     is_batch = scheduler == "batch"
@@ -104,7 +104,7 @@ def simulate_flow(
     # A run makes millions of objects and hardly any garbage, so collecting would take a third of its time.
     gc.set_threshold(1_000_000)
     with SimulationProgress("task", before="Reading and planning") as progress:
-        result = flow_simulations.simulate_flow(
+        result = simulating.simulate_flow(
             files, world, options, stream, out=out, plot_format=plot_format.lower(), progress=progress.update
         )
     if as_json:

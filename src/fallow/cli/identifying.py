@@ -15,7 +15,7 @@ from fallow.cli.simulation import PlotFormat, Seed, Settings, given_settings
 from fallow.model.errors import InputError
 
 if TYPE_CHECKING:
-    from fallow.api.experiments import Experiments, Shape
+    from fallow.api.identify.experiments import Experiments, Shape
 
 app = typer.Typer()
 
@@ -66,9 +66,10 @@ def identify(
     as_json: JsonFlag = False,
 ) -> None:
     """Model how a cluster or its file server answers to submissions, and tune a controller on it."""
-    from fallow.api import experiments, identification, live_load_experiment, load_experiments, reports
+    from fallow.api.identify import experiments, identification, live_load_experiment, load_experiments
+    from fallow.api.simulating import reports
     from fallow.formats.recordings import write_recording
-    from fallow.formats.scenario import load_scenario
+    from fallow.formats.scenarios.scenario import load_scenario
     from fallow.formats.workloads import is_scenario
 
     reports.check_plot_format(plot_format := plot_format.lower())
@@ -134,8 +135,8 @@ def identify(
 def _live(
     cluster: str | None, normal: str | None, finished: list[str], shape: "Shape", task_s: float | None, *, yes: bool
 ) -> "Experiments":
-    from fallow.api import live_experiments as live
-    from fallow.api.experiments import Experiments
+    from fallow.api.identify import live_experiments as live
+    from fallow.api.identify.experiments import Experiments
     from fallow.cli.progress import Progress
 
     recordings = [live.recorded_staircase(name) for name in finished]

@@ -10,13 +10,13 @@ from fallow.model.units import format_size, parse_size_bytes
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from fallow.api.live_load_experiment import Ramp
+    from fallow.api.identify.live_load_experiment import Ramp
     from fallow.report.identification import Identification
 
 
 def for_the_load(found: "Identification", settling_s: float | None, overshoot: float) -> "Identification":
     """With the parameters of the load controllers, in place of those that act on cores."""
-    from fallow.api.load_gains import load_parameters
+    from fallow.api.identify.load_gains import load_parameters
 
     if "input" not in found.models:
         return found
@@ -26,8 +26,8 @@ def for_the_load(found: "Identification", settling_s: float | None, overshoot: f
 def on_a_file_system(
     plan: "Ramp", write: str | None, settling_s: float | None, overshoot: float, confirm: "Callable[[], None]"
 ) -> "Identification":
-    from fallow.api.live_load_experiment import load_model, run_ramp
-    from fallow.api.load_gains import load_parameters
+    from fallow.api.identify.live_load_experiment import load_model, run_ramp
+    from fallow.api.identify.load_gains import load_parameters
     from fallow.report.identification import Identification
 
     try:

@@ -25,7 +25,7 @@ def events(
     as_json: JsonFlag = False,
 ) -> None:
     """List what needs a person: failures, campaigns that paused or stalled, clusters that do not answer."""
-    from fallow.api import events
+    from fallow.api.campaigns import events
 
     if close:
         if name is None:

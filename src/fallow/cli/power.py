@@ -109,8 +109,8 @@ def grid(
     flags: dict[str, Any],
 ) -> None:
     """Simulate the 632 settings of Poquet's thesis, and auto, as a sweep, and draw their trade-offs."""
-    from fallow.api.options import CampaignOptions
-    from fallow.api.power_grids import thesis_grid
+    from fallow.api.campaigns.options import CampaignOptions
+    from fallow.api.simulating.power_grids import thesis_grid
     from fallow.cli import campaign_text
     from fallow.cli.progress import Progress
     from fallow.report.sweep import PAGE_FILE

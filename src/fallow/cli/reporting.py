@@ -38,11 +38,11 @@ def report(
     plot_format = plot_format.lower()
     from_s, length_s = optional_duration_s(from_time, "--from"), optional_duration_s(length, "--length")
     if campaign is None:
-        from fallow.api.reports import report as draw
+        from fallow.api.simulating.reports import report as draw
 
         page, plots = draw(folders or [], out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
     else:
-        from fallow.api.campaign_reports import report_campaign
+        from fallow.api.campaigns.reporting import report_campaign
 
         page, plots = report_campaign(campaign, out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
     if as_json:

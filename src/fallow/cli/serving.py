@@ -32,7 +32,7 @@ def serve(
     """Serve the dashboard, the REST API and the metrics, until Ctrl-C. Campaigns run without it."""
     if port is not None and socket_path is not None:
         raise InputError("--port and --socket exclude each other", "give one of them")
-    from fallow.api.simulation_shelf import Shelf
+    from fallow.api.simulating.shelf import Shelf
     from fallow.web import server
 
     shelf = Shelf(simulations)

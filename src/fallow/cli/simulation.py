@@ -71,7 +71,7 @@ def simulate(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a cluster on a log of its jobs."""
-    from fallow.api import simulations
+    from fallow.api.simulating import simulations
     from fallow.cli.simulation_progress import SimulationProgress
     from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 
@@ -114,8 +114,8 @@ def sweep(
     flags: dict[str, Any],
 ) -> None:
     """Simulate a grid of settings and seeds as a campaign, into one table and a trade-off plot."""
-    from fallow.api import sweeps
-    from fallow.api.options import CampaignOptions
+    from fallow.api.campaigns.options import CampaignOptions
+    from fallow.api.simulating import sweeps
     from fallow.cli import campaign_text
     from fallow.cli.progress import Progress
     from fallow.report.sweep import PAGE_FILE, TABLE_FILE, readable_table
@@ -203,7 +203,7 @@ def examples(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put them.")] = Path("fallow-examples"),
 ) -> None:
     """Write example scenarios, a scheduler and a Slurm cluster's dumps into a folder."""
-    from fallow.api.workloads import write_examples
+    from fallow.api.simulating.workloads import write_examples
 
     if kept := write_examples(folder):
         say(f"Left as they were: {', '.join(kept)}")
@@ -223,7 +223,7 @@ def examples(
 @contextmanager
 def given_settings(assignments: list[str] | None, shortcuts: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Those of `--set` and of the flags that stand for one. An error names the flag that the user typed."""
-    from fallow.formats.scenario import parse_settings
+    from fallow.formats.scenarios.scenario import parse_settings
 
     given = {name: value for name, value in shortcuts.items() if value is not None}
     try:
@@ -237,7 +237,7 @@ def given_settings(assignments: list[str] | None, shortcuts: dict[str, Any]) -> 
 def _write_workload(
     source: Any, out: Path, format_name: str | None, settings: dict[str, Any], *, force: bool, as_json: bool
 ) -> None:
-    from fallow.api import workloads
+    from fallow.api.simulating import workloads
 
     done = workloads.convert(source, out, format_name, settings, force=force)
     for note in done.notes:

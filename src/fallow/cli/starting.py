@@ -15,7 +15,7 @@ from fallow.model.errors import InputError
 from fallow.model.units import counted
 
 if TYPE_CHECKING:
-    from fallow.api.options import CampaignOptions
+    from fallow.api.campaigns.options import CampaignOptions
 
 app = typer.Typer()
 _PANEL = "Run campaigns"
@@ -45,7 +45,7 @@ def run(
     flags: dict[str, Any],
 ) -> None:
     """Run a command for each line, row or number on idle cores, and wait for the end."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
     from fallow.cli.progress import follow
 
     options = _options(command, file, flags)
@@ -53,7 +53,7 @@ def run(
         _show_preview(options, as_json)
         return
     again = "the same command, or " if options.name else ""
-    follow(lambda progress: campaigns.run(options, progress), as_json, again + "`fallow resume {name}`")
+    follow(lambda progress: steering.run(options, progress), as_json, again + "`fallow resume {name}`")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -67,13 +67,13 @@ def submit(
     flags: dict[str, Any],
 ) -> None:
     """Like run, but return at once. The work goes on after you log out."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
     options = _options(command, file, flags)
     if dry_run:
         _show_preview(options, as_json)
         return
-    status = campaigns.submit(options)
+    status = steering.submit(options)
     if as_json:
         show_status(status, as_json)
     else:
@@ -83,8 +83,8 @@ def submit(
 
 
 def _options(words: list[str] | None, file: str | None, flags: dict[str, Any]) -> "CampaignOptions":
-    from fallow.api import watching
-    from fallow.api.options import CampaignOptions
+    from fallow.api.campaigns import watching
+    from fallow.api.campaigns.options import CampaignOptions
     from fallow.formats.task_sources import SOURCES
 
     if words and len(words) > 1:
@@ -111,10 +111,10 @@ def _options(words: list[str] | None, file: str | None, flags: dict[str, Any]) -
 def _show_preview(options: "CampaignOptions", as_json: bool) -> None:
     import dataclasses
 
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
     # A person wants a sample; a pipe gets them all.
-    preview = campaigns.preview(options, 20 if sys.stdout.isatty() and not as_json else 1_000_000)
+    preview = steering.preview(options, 20 if sys.stdout.isatty() and not as_json else 1_000_000)
     if as_json:
         show_json(dataclasses.asdict(preview))
         return

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fallow.api import watching
+from fallow.api.campaigns import watching
 from fallow.cli.campaign_text import show_status
 from fallow.cli.output import say, show, show_json, show_table
 from fallow.model.units import format_duration

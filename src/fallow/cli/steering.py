@@ -28,27 +28,27 @@ def pause(
     as_json: JsonFlag = False,
 ) -> None:
     """Start no more tasks until the campaign is resumed."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    _show_effect(campaigns.pause(name, now=now), as_json)
+    _show_effect(steering.pause(name, now=now), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 @with_flags(REVISABLE_FLAGS)
 def resume(name: Name, as_json: JsonFlag = False, *, flags: dict[str, Any]) -> None:
     """Go on with a campaign, with new resources or clusters if given."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    _show_effect(campaigns.resume(name, **flags), as_json)
+    _show_effect(steering.resume(name, **flags), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 @with_flags(REVISABLE_FLAGS)
 def retry(name: Name, as_json: JsonFlag = False, *, flags: dict[str, Any]) -> None:
     """Run the failed tasks again, with new resources or clusters if given."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    _show_effect(campaigns.retry(name, **flags), as_json)
+    _show_effect(steering.retry(name, **flags), as_json)
 
 
 @app.command(rich_help_panel=_PANEL, context_settings={"ignore_unknown_options": True})
@@ -56,25 +56,25 @@ def priority(
     name: Name, value: Annotated[int, typer.Argument(metavar="N", help="Default: 0.")], as_json: JsonFlag = False
 ) -> None:
     """Change a campaign's priority among your own: higher goes first."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    _show_effect(campaigns.set_priority(name, value), as_json)
+    _show_effect(steering.set_priority(name, value), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def cancel(name: Name, as_json: JsonFlag = False) -> None:
     """Stop the running tasks and drop the waiting ones. Results are kept."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    _show_effect(campaigns.cancel(name), as_json)
+    _show_effect(steering.cancel(name), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def remove(name: Name, as_json: JsonFlag = False) -> None:
     """Delete an ended campaign, with its records and captured output."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
 
-    campaigns.remove(name)
+    steering.remove(name)
     if as_json:
         show_json({"removed": name})
     say(f"Removed {name}. The files that its tasks wrote are untouched.")

@@ -35,11 +35,11 @@ def wait(
     as_json: JsonFlag = False,
 ) -> None:
     """Wait until a campaign has ended. Ctrl-C ends the waiting, not the work."""
-    from fallow.api import campaigns
+    from fallow.api.campaigns import steering
     from fallow.cli.progress import Progress
 
     with Progress() as progress:
-        ended = campaigns.wait(name, None if timeout is None else parse_duration_s(timeout), progress)
+        ended = steering.wait(name, None if timeout is None else parse_duration_s(timeout), progress)
     conclude(ended, as_json)
 
 
@@ -52,7 +52,7 @@ def tasks(
     """List a campaign's tasks."""
     import json
 
-    from fallow.api import results
+    from fallow.api.campaigns import results
 
     found = results.tasks(name, state)
     if as_json:
@@ -85,7 +85,7 @@ def logs(
     stderr: Annotated[bool, typer.Option("--stderr", help="Print standard error instead.")] = False,
 ) -> None:
     """Print the standard output of a task's last attempt, byte for byte."""
-    from fallow.api import results
+    from fallow.api.campaigns import results
 
     number_or_name = int(task) if task and re.fullmatch(r"-?\d{1,30}", task) else task
     sys.stdout.buffer.writelines(results.output(name, number_or_name, stderr=stderr))
@@ -99,7 +99,7 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the controller's recent decisions: what it saw, what it did, and why."""
-    from fallow.api import history
+    from fallow.api.campaigns import history
     from fallow.cli.campaign_text import decisions_text
 
     cycles = history.cycles(name)
@@ -127,7 +127,7 @@ def results(
     import contextlib
     import io
 
-    from fallow.api import results
+    from fallow.api.campaigns import results
     from fallow.cli.output import printable
     from fallow.formats.results import CSV_OUTPUT_BYTES, write_csv, write_json_lines
 

@@ -24,7 +24,7 @@ def open_scheduler(settings: ClusterSettings) -> Scheduler:
     if not settings.ssh:
         scheduler: Scheduler = kind(settings, LocalExchange())
         return scheduler
-    from fallow.clusters.ssh_exchange import SshExchange
+    from fallow.clusters.ssh.exchange import SshExchange
     from fallow.clusters.workstation import Workstation
 
     return (Workstation if settings.kind == "local" else kind)(settings, SshExchange(settings))

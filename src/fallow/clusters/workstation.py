@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
 from fallow.clusters.local import RULES, describe_machine
-from fallow.clusters.ssh_exchange import Call, SshExchange
+from fallow.clusters.ssh.exchange import Call, SshExchange
 from fallow.model.cluster import ClusterView, JobState, Node, Submission, TaggedJob
 from fallow.model.settings import ClusterSettings
 

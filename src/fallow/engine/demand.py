@@ -5,7 +5,7 @@ import math
 from fallow.engine import health
 from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
-from fallow.engine.flow import FlowCampaign
+from fallow.engine.flows.campaign import FlowCampaign
 from fallow.model.harvest import Demand
 from fallow.runner.worklist import EVERY
 

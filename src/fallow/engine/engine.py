@@ -15,7 +15,7 @@ from fallow.engine.campaign import Campaign
 from fallow.engine.cluster import Cluster
 from fallow.engine.deadlines import keep_deadline
 from fallow.engine.demand import demands_of
-from fallow.engine.flow import FlowCampaign
+from fallow.engine.flows.campaign import FlowCampaign
 from fallow.engine.grants import Granter
 from fallow.engine.ready import ReadyTasks
 from fallow.engine.receipts import Receipts

@@ -7,7 +7,7 @@ from fallow.engine import finish, health
 from fallow.engine.bundle import TIME_MARGIN_S, Bundle
 from fallow.engine.campaign import UNKNOWN_LENGTH_S, Campaign
 from fallow.engine.cluster import Cluster
-from fallow.engine.flow import FlowCampaign, Offer
+from fallow.engine.flows.campaign import FlowCampaign, Offer
 from fallow.engine.state import Grant
 from fallow.runner.worklist import EVERY
 

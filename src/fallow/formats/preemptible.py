@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from fallow.formats.slurm_table import read_slurm_table
+from fallow.formats.slurm.table import read_slurm_table
 from fallow.formats.text import display_name, numbered_lines
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.jobs import LoggedJob

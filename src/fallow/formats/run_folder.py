@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fallow.formats.batsim_outputs import BATSIM_FILES, has_our_batsim_files, write_batsim_files
+from fallow.formats.batsim.outputs import BATSIM_FILES, has_our_batsim_files, write_batsim_files
 from fallow.formats.job_rows import JOB_COLUMNS, cell, job_line
 from fallow.formats.power_files import HORIZON_FILE, POWER_FILE, write_power_files
 from fallow.formats.text import open_text

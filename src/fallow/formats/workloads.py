@@ -9,10 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from fallow.formats.batsim import batsim_lines, read_batsim
-from fallow.formats.sacct import SacctOptions, read_sacct, sacct_lines
-from fallow.formats.simgrid import read_simgrid
-from fallow.formats.sinfo import read_sinfo
+from fallow.formats.batsim.simgrid import read_simgrid
+from fallow.formats.batsim.workload import batsim_lines, read_batsim
+from fallow.formats.slurm.sacct import SacctOptions, read_sacct, sacct_lines
+from fallow.formats.slurm.sinfo import read_sinfo
 from fallow.formats.swf import read_swf, swf_lines
 from fallow.formats.text import MAX_LINE_CHARS, Source, display_name, open_text
 from fallow.formats.writing import replacing

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from fallow.engine.campaign import Campaign
 from fallow.engine.engine import Engine
-from fallow.engine.flow import FlowCampaign, Outline
-from fallow.engine.flow_needs import FlowNeeds
+from fallow.engine.flows.campaign import FlowCampaign, Outline
+from fallow.engine.flows.needs import FlowNeeds
 from fallow.engine.state import Grant
 from fallow.model.campaign import FlowSpec
 from fallow.model.errors import InputError

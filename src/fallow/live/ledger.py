@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fallow.engine.campaign import Campaign
 from fallow.engine.engine import Engine
-from fallow.engine.flow import FlowCampaign
+from fallow.engine.flows.campaign import FlowCampaign
 from fallow.engine.summary import summarise
 from fallow.live import flows, repair
 from fallow.model.campaign import CampaignSpec

@@ -15,7 +15,7 @@ from fallow.live.controller import Controller
 from fallow.live.ledger import Ledger
 from fallow.live.manner import manner_of, runner_settings
 from fallow.live.post import Post
-from fallow.live.remote_site import look_around
+from fallow.live.remote.site import look_around
 from fallow.live.sensors.watch import ServerWatch
 from fallow.model.campaign import cluster_name, host_of
 from fallow.model.cluster import ClusterView, JobState, NormalJob, TaggedJob
@@ -110,7 +110,7 @@ class Link:
         is_remote = bool(self._scheduler.settings.ssh)
         self._site = site = clusters.remote_site(self._home, self._scheduler.settings.name) if is_remote else site
         if is_remote and type(self._post) is Post:
-            from fallow.live.remote_post import RemotePost
+            from fallow.live.remote.post import RemotePost
 
             self._post = RemotePost(self._ledger, self.cluster, self._epoch, self._around.in_background)
         self._controller.choose(self._scheduler.settings.controller)

@@ -12,7 +12,7 @@ from fallow.runner.records import Record
 from fallow.store.home import JOB_PREFIX, Home
 
 if TYPE_CHECKING:
-    from fallow.clusters.ssh_exchange import Surroundings
+    from fallow.clusters.ssh.exchange import Surroundings
 
 # NFS clients keep attributes for up to 60 s.
 NETWORK_SETTLE_S = 90.0

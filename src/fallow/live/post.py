@@ -12,7 +12,7 @@ from fallow.clusters.exchange import Read, Remove, Reply, Write
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Ending
 from fallow.engine.cluster import Cluster
-from fallow.engine.flow import FlowCampaign
+from fallow.engine.flows.campaign import FlowCampaign
 from fallow.engine.state import Grant
 from fallow.live import flows, messages
 from fallow.live.ledger import Ledger

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from fallow.formats.batsim import time_computing
-from fallow.formats.sacct import SACCT_COMMAND, STILL_RUNNING, SacctOptions
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import GeneratorSection, PlatformSection, SchedulerSection, WorkloadSection
+from fallow.formats.batsim.workload import time_computing
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import GeneratorSection, PlatformSection, SchedulerSection, WorkloadSection
+from fallow.formats.slurm.sacct import SACCT_COMMAND, STILL_RUNNING, SacctOptions
 from fallow.formats.workloads import read_workload
 from fallow.model.errors import InputError
 from fallow.model.jobs import Workload

@@ -7,7 +7,7 @@ from math import inf
 from fallow.engine.bundle import Bundle
 from fallow.engine.campaign import Ending
 from fallow.engine.engine import Engine
-from fallow.formats.scenario_sections import HarvestSection
+from fallow.formats.scenarios.sections import HarvestSection
 from fallow.model.campaign import Outcome
 from fallow.model.file_server import TaskIO
 from fallow.model.jobs import RunningJob

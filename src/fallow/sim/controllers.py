@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from fallow.formats import scenario_values
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import HarvestSection
+from fallow.formats.scenarios import values
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import HarvestSection
 from fallow.model.errors import InputError, nearest, unknown_name
 from fallow.model.harvest import HarvestDecision, HarvestObservation, HarvestPolicy
 from fallow.model.plugins import plugin_fault
@@ -62,7 +62,7 @@ def _policy_of(scenario: Scenario, notes: list[str]) -> HarvestPolicy:
     except InputError as error:
         raise scenario.placed(error, "harvest", "controller") from None
     own = parameter_names(factory)
-    known = [*(declared.name for declared in scenario_values.keys_of(HarvestSection).values()), *own]
+    known = [*(declared.name for declared in values.keys_of(HarvestSection).values()), *own]
     parameters = {}
     for key, value in section.parameters.items():
         try:

@@ -8,8 +8,8 @@ from typing import Any
 
 from fallow.engine.cluster import Manner
 from fallow.engine.engine import Engine
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import CampaignSection, HarvestSection, NormalPartitionSection
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import CampaignSection, HarvestSection, NormalPartitionSection
 from fallow.model.cluster import ClusterRules, ClusterView
 from fallow.model.errors import InputError
 from fallow.model.harvest import HarvestLimits

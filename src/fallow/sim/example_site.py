@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from heapq import heappop, heappush
 from random import Random
 
-from fallow.formats.sacct import COLUMNS
-from fallow.formats.slurm_values import clock_text
+from fallow.formats.slurm.sacct import COLUMNS
+from fallow.formats.slurm.values import clock_text
 from fallow.sim.generator import stream
 
 _DAY_S = 86400

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from fallow.formats.run_folder import LoadRow
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import FileServerSection
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import FileServerSection
 from fallow.model.errors import InputError
 from fallow.model.file_server import LOAD_LAG_S, LOAD_SAMPLE_S, Reading
 from fallow.sim.simulation import Simulation

@@ -3,7 +3,7 @@
 from math import ceil
 from random import Random
 
-from fallow.formats.scenario_sections import GeneratorSection
+from fallow.formats.scenarios.sections import GeneratorSection
 from fallow.model.errors import InputError
 from fallow.model.jobs import MAX_TIME_S, LoggedJob, Workload
 

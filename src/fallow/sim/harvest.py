@@ -9,8 +9,8 @@ from typing import Any
 from fallow.engine.cluster import Manner
 from fallow.engine.engine import Engine
 from fallow.formats.run_folder import ControlRow
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import CampaignSection, HarvestSection, WorkloadSection
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import CampaignSection, HarvestSection, WorkloadSection
 from fallow.model.campaign import MAX_TASKS, Terms
 from fallow.model.cluster import ClusterRules, ClusterView, NormalJob
 from fallow.model.errors import InputError

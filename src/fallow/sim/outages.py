@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from math import inf
 
-from fallow.formats.sacct import SacctOptions
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import FailureSection, ReservationSection
-from fallow.formats.sinfo import read_events
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import FailureSection, ReservationSection
+from fallow.formats.slurm.sacct import SacctOptions
+from fallow.formats.slurm.sinfo import read_events
 from fallow.model.errors import InputError
 from fallow.model.platform import Outage, Platform, chosen_nodes
 from fallow.model.units import counted

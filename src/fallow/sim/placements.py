@@ -1,7 +1,7 @@
 """The placement that a scenario names."""
 
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import PlatformSection, SchedulerSection
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import PlatformSection, SchedulerSection
 from fallow.model.errors import InputError
 from fallow.model.platform import Platform
 from fallow.policies.scheduling.placement import FIRST_FIT, Placing

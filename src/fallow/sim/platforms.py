@@ -8,10 +8,10 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from fallow.formats.sacct import SACCT_COMMAND
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import PlatformSection
-from fallow.formats.sinfo import SINFO_COMMAND
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import PlatformSection
+from fallow.formats.slurm.sacct import SACCT_COMMAND
+from fallow.formats.slurm.sinfo import SINFO_COMMAND
 from fallow.formats.workloads import read_platform
 from fallow.model.errors import InputError
 from fallow.model.hostlist import expand_hostlist

@@ -6,9 +6,9 @@ from operator import index
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fallow.formats import scenario_values
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import SchedulerSection
+from fallow.formats.scenarios import values
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import SchedulerSection
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError, nearest, unknown_name
 from fallow.model.jobs import Job
@@ -49,14 +49,14 @@ def _arguments(scenario: Scenario, factory: Callable[..., Any], notes: list[str]
     parameters = inspect.signature(factory).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     by_key = {parameter.name.removesuffix("_s"): parameter.name for parameter in parameters}
-    known = [*(declared.name for declared in scenario_values.keys_of(SchedulerSection).values()), *by_key]
+    known = [*(declared.name for declared in values.keys_of(SchedulerSection).values()), *by_key]
     policy = scenario.section(SchedulerSection).policy.rpartition(":")[2]
     is_replaced = scenario.is_overridden("scheduler", "policy")
     arguments = {}
     for key, value in scenario.section(SchedulerSection).parameters.items():
         try:
             if key in by_key:
-                arguments[by_key[key]] = value if by_key[key] == key else scenario_values.duration(value)
+                arguments[by_key[key]] = value if by_key[key] == key else values.duration(value)
             elif takes_any or key in by_key.values():
                 arguments[key] = value
             elif is_replaced and not scenario.is_overridden("scheduler", key) and not nearest(key, known, 0.75):

@@ -7,8 +7,8 @@ from math import inf
 
 from msgspec.structs import replace
 
-from fallow.formats.sacct import STILL_RUNNING
-from fallow.formats.scenario_sections import WorkloadSection
+from fallow.formats.scenarios.sections import WorkloadSection
+from fallow.formats.slurm.sacct import STILL_RUNNING
 from fallow.model.jobs import TIMED_OUT, LoggedJob, Workload
 
 NO_RECORDED_START = "no recorded start"

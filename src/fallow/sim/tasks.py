@@ -7,7 +7,7 @@ from typing import Any
 
 from fallow.formats.durations import read_durations
 from fallow.formats.run_folder import AttemptRow
-from fallow.formats.scenario_sections import CampaignSection
+from fallow.formats.scenarios.sections import CampaignSection
 from fallow.sim.generator import stream
 
 OUTCOMES = DONE, KILLED, CHECKPOINTED, UNFINISHED = "done", "killed", "checkpointed", "unfinished"

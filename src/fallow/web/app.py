@@ -11,8 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fallow.api import cluster_history
-from fallow.api.simulation_shelf import Shelf
+from fallow.api.clusters import cluster_history
+from fallow.api.simulating.shelf import Shelf
 from fallow.model.errors import FallowError, InputError, UnknownName
 from fallow.web import campaign_routes, cigri_routes, cluster_routes, dashboard, metrics
 from fallow.web.guard import MOST_BODY_BYTES, Guard

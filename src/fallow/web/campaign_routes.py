@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Path, Query
 from starlette.responses import Response, StreamingResponse
 
-from fallow.api import browsing, campaigns, cluster_history, events, watching
-from fallow.api.options import CampaignOptions
+from fallow.api.campaigns import browsing, events, steering, watching
+from fallow.api.campaigns.options import CampaignOptions
+from fallow.api.clusters import cluster_history
 from fallow.model.errors import UnknownName
 from fallow.model.status import CampaignStatus
 from fallow.web.bodies import Changes, Priority, Submission
@@ -29,7 +30,7 @@ def list_campaigns() -> Response:
 def submit_campaign(body: Submission) -> Response:
     """As `fallow submit`. A name in use resumes that campaign."""
     try:
-        return json_reply(campaigns.submit(CampaignOptions(**body.given())), 201)
+        return json_reply(steering.submit(CampaignOptions(**body.given())), 201)
     except UnknownName as error:
         raise HTTPException(400, str(error)) from None
 
@@ -48,38 +49,38 @@ def get_details(name: str) -> Response:
 @router.patch("/campaigns/{name}", responses=_STATUS, tags=["campaigns"])
 def set_priority(name: str, body: Priority) -> Response:
     """A paused campaign stays paused."""
-    return json_reply(campaigns.set_priority(name, body.priority))
+    return json_reply(steering.set_priority(name, body.priority))
 
 
 @router.delete("/campaigns/{name}", status_code=204, tags=["campaigns"])
 def remove_campaign(name: str) -> Response:
     """Delete a campaign that has ended, with its records and captured output."""
-    campaigns.remove(name)
+    steering.remove(name)
     return Response(status_code=204)
 
 
 @router.post("/campaigns/{name}/pause", responses=_STATUS, tags=["campaigns"])
 def pause(name: str, now: bool = False) -> Response:
     """Start no more tasks. With `now`, also stop the running ones, which will run again."""
-    return json_reply(campaigns.pause(name, now=now))
+    return json_reply(steering.pause(name, now=now))
 
 
 @router.post("/campaigns/{name}/resume", responses=_STATUS, tags=["campaigns"])
 def resume(name: str, body: Changes | None = None) -> Response:
     """Go on with a paused or cancelled campaign."""
-    return json_reply(campaigns.resume(name, **(body or Changes()).given()))
+    return json_reply(steering.resume(name, **(body or Changes()).given()))
 
 
 @router.post("/campaigns/{name}/retry", responses=_STATUS, tags=["campaigns"])
 def retry(name: str, body: Changes | None = None) -> Response:
     """Resume, and run the failed tasks again."""
-    return json_reply(campaigns.retry(name, **(body or Changes()).given()))
+    return json_reply(steering.retry(name, **(body or Changes()).given()))
 
 
 @router.post("/campaigns/{name}/cancel", responses=_STATUS, tags=["campaigns"])
 def cancel(name: str) -> Response:
     """Stop the running tasks and drop the waiting ones. Results are kept, and resuming undoes it."""
-    return json_reply(campaigns.cancel(name))
+    return json_reply(steering.cancel(name))
 
 
 @router.get("/campaigns/{name}/decisions", responses=answers(list[cluster_history.Decision]), tags=["campaigns"])

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request
 from msgspec import Struct
 from starlette.responses import Response
 
-from fallow.api import cluster_history
-from fallow.api.simulation_shelf import Comparison, SavedSimulation, Shelf
+from fallow.api.clusters import cluster_history
+from fallow.api.simulating.shelf import Comparison, SavedSimulation, Shelf
 from fallow.web.replies import answers, answers_with, json_reply
 
 router = APIRouter(prefix="/api")

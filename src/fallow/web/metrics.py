@@ -10,8 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from fallow.api import cluster_history, events, watching
-from fallow.api.cluster_history import ClusterStatus
+from fallow.api.campaigns import events, watching
+from fallow.api.clusters import cluster_history
+from fallow.api.clusters.cluster_history import ClusterStatus
 from fallow.model.status import TASK_STATES, CampaignStatus
 from fallow.web.replies import answers_with
 

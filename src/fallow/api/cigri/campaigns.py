@@ -6,9 +6,9 @@ import math
 import os
 from collections import Counter
 
-from fallow.api import accepting, campaigns, events, watching
+from fallow.api.campaigns import accepting, events, steering, watching
+from fallow.api.campaigns.jdl import translated
 from fallow.api.cigri.shapes import Document, accepted, cluster_numbers, links, numbered_campaigns, spec_of, user_name
-from fallow.api.jdl import translated
 from fallow.engine.state import BundleState, CampaignState, GrantPage
 from fallow.formats.jdl import Jdl, parameter_lines, parse_json, with_unique_names
 from fallow.formats.parameters import from_values
@@ -33,7 +33,7 @@ def submit(text: str, source: str = "the description", folder: str | None = None
     jdl = Jdl(text, source, folder or os.getcwd(), warnings.append)
     with translated(home, {"jdl": jdl}, site, warnings.append) as given:
         spec = accepting.accept(home, given, site, warnings.append)
-    status = campaigns.ask(home, spec, "resume", _ANSWER_S)
+    status = steering.ask(home, spec, "resume", _ANSWER_S)
     return _summary(home, spec, status, base) | {"warnings": warnings}
 
 
@@ -49,7 +49,7 @@ def add_tasks(number: int, text: str, source: str = "the tasks", *, base: str = 
     stored = ((None, row[0]) for row in TaskList(home.campaigns / spec.name, spec.parts).rows())
     lines = (line for _, line in with_unique_names(itertools.chain(stored, added), source))
     spec = accepting.revise(home, spec.name, {}, read_site(site_file()), log.warning, from_values(lines))
-    return _summary(home, spec, campaigns.ask(home, spec, "revise", _ANSWER_S), base)
+    return _summary(home, spec, steering.ask(home, spec, "revise", _ANSWER_S), base)
 
 
 def unfinished(*, base: str = "") -> Document:
@@ -117,22 +117,22 @@ def update(number: int, *, name: str | None = None, state: str | None = None, ba
 
 
 def pause(number: int) -> Document:
-    campaigns.pause(spec_of(number).name)
+    steering.pause(spec_of(number).name)
     return accepted(f"Campaign {number} paused")
 
 
 def resume(number: int) -> Document:
-    campaigns.resume(spec_of(number).name)
+    steering.resume(spec_of(number).name)
     return accepted(f"Campaign {number} resumed")
 
 
 def cancel(number: int) -> Document:
-    campaigns.cancel(spec_of(number).name)
+    steering.cancel(spec_of(number).name)
     return accepted(f"Campaign {number} cancelled")
 
 
 def purge(number: int) -> Document:
-    campaigns.remove(spec_of(number).name)
+    steering.remove(spec_of(number).name)
     return accepted(f"Campaign {number} purged")
 
 

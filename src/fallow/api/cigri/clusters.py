@@ -1,7 +1,7 @@
 """Clusters as CiGri shows them."""
 
+from fallow.api.campaigns.events import trouble_of
 from fallow.api.cigri.shapes import Document, cluster_numbers, links
-from fallow.api.events import trouble_of
 from fallow.clusters.kinds import open_scheduler
 from fallow.engine.state import BundleState, CampaignState, ClusterState
 from fallow.formats.site import read_site, site_file

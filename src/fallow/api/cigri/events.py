@@ -1,9 +1,9 @@
 """Events as CiGri shows and closes them."""
 
-from fallow.api import campaigns, events, watching
+from fallow.api.campaigns import events, steering, watching
+from fallow.api.campaigns.events import Event
 from fallow.api.cigri import jobs
 from fallow.api.cigri.shapes import Document, accepted, cluster_numbers, date, job_number, numbered_campaigns, spec_of
-from fallow.api.events import Event
 from fallow.model.errors import UnknownName
 from fallow.store.campaigns import status_changed_s
 from fallow.store.home import Home
@@ -57,11 +57,11 @@ def _go_on(name: str, resubmit: bool) -> None:
     """A campaign that paused itself is what a blacklist is to CiGri. One that its owner stopped stays so."""
     status = watching.status(name)
     if resubmit and status.state != "cancelled":
-        campaigns.retry(name)
+        steering.retry(name)
         if status.paused_by == "user":
-            campaigns.pause(name)
+            steering.pause(name)
     elif status.paused_by == "fallow":
-        campaigns.resume(name)
+        steering.resume(name)
 
 
 def _all(*, closed_too: bool) -> list[Document]:

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 
-from fallow.api import campaigns, results
+from fallow.api.campaigns import results, steering
+from fallow.api.campaigns.snapshot import Snapshot
 from fallow.api.cigri.shapes import (
     Document,
     accepted,
@@ -14,7 +15,6 @@ from fallow.api.cigri.shapes import (
     links,
     spec_of,
 )
-from fallow.api.snapshot import Snapshot
 from fallow.model.errors import InputError, UnknownName
 from fallow.model.status import TaskStatus
 from fallow.runner.records import Record
@@ -76,7 +76,7 @@ def kill(job_id: int) -> Document:
     found = job(job_id)
     if found["state"] != "running":
         raise InputError(f"job {job_id} is not running", "only a running job can be killed")
-    campaigns.kill_task(spec_of(found["campaign_id"]).name, found["param_id"])
+    steering.kill_task(spec_of(found["campaign_id"]).name, found["param_id"])
     return accepted(f"Job {job_id} cancelled")
 
 

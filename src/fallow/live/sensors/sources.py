@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from fallow.clusters.ssh import NO_PROMPTS, SSH_FAILED, Ssh
+from fallow.clusters.ssh.client import NO_PROMPTS, SSH_FAILED, Ssh
 from fallow.model.errors import FallowError
 from fallow.model.sensor import SensorChoice
 

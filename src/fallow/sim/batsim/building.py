@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fallow.formats.batsim import SHORTEST_RUN_S
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import ProtocolSection, SchedulerSection, WorkloadSection
+from fallow.formats.batsim.workload import SHORTEST_RUN_S
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import ProtocolSection, SchedulerSection, WorkloadSection
 from fallow.model.errors import InputError
 from fallow.model.jobs import LoggedJob, Workload
 from fallow.model.network import Host, Network

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fallow.formats.batsim import job_of
-from fallow.formats.batsim_profiles import Profiles
+from fallow.formats.batsim.profiles import Profiles
+from fallow.formats.batsim.workload import job_of
 from fallow.formats.writing import plain_number
 from fallow.model.errors import InputError
 from fallow.model.jobs import COMPLETED, LoggedJob, Workload

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
 
-from fallow.formats.batsim import SHORTEST_RUN_S
+from fallow.formats.batsim.workload import SHORTEST_RUN_S
 from fallow.model.errors import InputError
 from fallow.model.jobs import COMPLETED, FAILED
 from fallow.model.network import Network

@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fallow.formats.batsim import SHORTEST_RUN_S
-from fallow.formats.scenario_sections import ProtocolSection
+from fallow.formats.batsim.workload import SHORTEST_RUN_S
+from fallow.formats.scenarios.sections import ProtocolSection
 from fallow.model.cores import NO_CORES, CoreSet
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.jobs import (

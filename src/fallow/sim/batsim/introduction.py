@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from fallow.formats.scenario_sections import ProtocolSection
+from fallow.formats.scenarios.sections import ProtocolSection
 from fallow.model.network import Network
 from fallow.sim.batsim.catalogue import STATIC
 

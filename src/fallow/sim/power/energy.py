@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fallow.formats.power_sections import PowerSection
-from fallow.formats.power_settings import power_policy_of, powered_nodes, tariffs_of
-from fallow.formats.scenario import Scenario
-from fallow.formats.scenario_sections import SchedulerSection, WorkloadSection
+from fallow.formats.scenarios.power_sections import PowerSection
+from fallow.formats.scenarios.power_settings import power_policy_of, powered_nodes, tariffs_of
+from fallow.formats.scenarios.scenario import Scenario
+from fallow.formats.scenarios.sections import SchedulerSection, WorkloadSection
 from fallow.model.errors import InputError
 from fallow.model.jobs import LoggedJob, RunningJob, Workload
 from fallow.model.node_masks import NodeMasks

@@ -1,0 +1,1 @@
+"""Start, steer and watch campaigns."""

@@ -1,0 +1,1 @@
+"""Add, reach and watch clusters."""

@@ -1,0 +1,1 @@
+"""Run a program so that it ends at its deadline."""

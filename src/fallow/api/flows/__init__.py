@@ -1,0 +1,1 @@
+"""Run, describe and simulate workflows."""

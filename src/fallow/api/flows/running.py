@@ -1,0 +1,101 @@
+"""Run workflows. Once accepted, one is a campaign: `status`, `wait`, `pause`, `retry` and the rest take its name."""
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from fallow.api.campaigns import steering
+from fallow.api.campaigns.drafting import Given
+from fallow.api.campaigns.following import OnProgress
+from fallow.api.campaigns.options import CampaignOptions
+from fallow.api.flows import accepting
+from fallow.formats.flows.fan_out import Expanded, expand
+from fallow.formats.flows.reading import read_flow
+from fallow.formats.flows.steps import Flow, PathLike
+from fallow.formats.site import read_site, site_file
+from fallow.model.campaign import CampaignSpec
+from fallow.model.errors import InputError, unknown_name
+from fallow.model.flow_options import FLOW_OPTIONS
+from fallow.model.settings import as_period_s, one_of
+from fallow.model.status import CampaignStatus
+from fallow.policies.workflow.choice import SCHEDULERS
+from fallow.store.home import Home
+
+log = logging.getLogger("fallow")
+
+_OWN_CHECKS = {"scheduler": one_of("scheduler", *SCHEDULERS), "deadline": as_period_s}
+
+
+@dataclass(frozen=True)
+class PlannedTask:
+    id: int
+    name: str
+    command: str  # with its values written in
+    reason: str  # why it has to run
+
+
+def run_flow(flow: Flow | PathLike, on_progress: OnProgress | None = None, **options: Any) -> CampaignStatus:
+    """Run what is outdated of a workflow or a TOML file, and return when it has ended or has paused itself.
+
+    `options` are the flags of `fallow flow run`, such as `cluster="big"` or `deadline="2h"`. Ctrl-C stops the tasks
+    and raises KeyboardInterrupt; the same call resumes.
+    """
+    home, spec, _ = accept_flow(flow, options)
+    return steering.follow(home, spec, "retry", on_progress)
+
+
+def submit_flow(flow: Flow | PathLike, **options: Any) -> CampaignStatus:
+    """Like `run_flow`, but return as soon as a driver has taken it up."""
+    home, spec, _ = accept_flow(flow, options)
+    return steering.ask(home, spec, "retry", answer_s=3.0)
+
+
+def preview_flow(flow: Flow | PathLike, **options: Any) -> list[PlannedTask]:
+    """The tasks that `run_flow` would run, each after those that it depends on. Stores and runs nothing."""
+    now, given = _checked(flow, options)
+    reasons = accepting.propose(Home.find(), now, given, read_site(site_file()), log.warning).review.reasons
+    planned = (task for task in now.graph.order if task in reasons)
+    return [PlannedTask(task + 1, now.recipes[task].name, now.recipes[task].command, reasons[task]) for task in planned]
+
+
+def accept_flow(flow: Flow | PathLike, options: dict[str, Any]) -> tuple[Home, CampaignSpec, int]:
+    """Also returns how many tasks have to run."""
+    home = Home.find()
+    spec, found = accepting.accept(home, *_checked(flow, options), read_site(site_file()), log.warning)
+    return home, spec, len(found.reasons)
+
+
+def _checked(source: Flow | PathLike, options: dict[str, Any]) -> tuple[Expanded, Given]:
+    for option in options.keys() - {*FLOW_OPTIONS, *_OWN_CHECKS}:
+        raise unknown_name("option", option, (*FLOW_OPTIONS, *_OWN_CHECKS))
+    flow = source if isinstance(source, Flow) else read_flow(source)
+    given = CampaignOptions(**{key: value for key, value in options.items() if key in FLOW_OPTIONS}).checked()
+    for key, check in _OWN_CHECKS.items():
+        try:
+            given |= {} if options.get(key) is None else {key: check(options[key])}
+        except InputError as error:
+            raise error.at(f"--{key}") from None
+    own = _own_options(flow)
+    now = expand(flow)
+    if not os.path.isdir(now.folder):
+        raise InputError("the workflow's folder does not exist", "make it first", path=now.folder)
+    now.refuse_missing_inputs()
+    for task, recipe in enumerate(now.recipes if "deadline" in given else ()):
+        if recipe.expect_s is None:
+            cause = f"--deadline needs to know how long {recipe.step!r} takes"
+            raise now.fault(task, "name", cause, 'add a guess, like expect = "10m"')
+    return now, {**own, **given, "env": own.get("env", {}) | given.get("env", {})}
+
+
+def _own_options(flow: Flow) -> Given:
+    own: Given = {}
+    for key in ("name", "env", "setup", "shell"):
+        try:
+            own |= CampaignOptions(**{key: getattr(flow, key)}).checked()
+        except InputError as error:
+            unplaced = InputError(f"{key}: {error.cause}", error.remedy)
+            raise (flow.file.placed(unplaced, key) if flow.file else unplaced) from None
+    # The workflow's own name is only a label: two folders may hold workflows of the same one.
+    own.pop("name", None)
+    return own

@@ -1,0 +1,1 @@
+"""Batsim's and SimGrid's files."""

@@ -1,0 +1,225 @@
+"""SimGrid platform files: zones, hosts, clusters, links and routes, with Batsim's roles."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from fallow.formats.batsim.simgrid_power import host_of, power_model
+from fallow.formats.batsim.simgrid_units import bytes_per_s, latency_s
+from fallow.formats.xml import walk_xml
+from fallow.model.errors import InputError, unknown_name
+from fallow.model.network import Hop, Host, Link, Network, Zone
+from fallow.model.platform import MAX_NODES, Node, Platform
+
+_HOST_TAGS = ("host", "peer", "cluster", "cabinet")
+_ROUTE_TAGS = ("route", "zoneRoute", "ASroute")
+_SEARCHED_ROUTINGS = ("floyd", "dijkstra", "dijkstracache")
+_SHARINGS = ("SHARED", "SPLITDUPLEX", "FULLDUPLEX", "FATPIPE")
+_ROLES = ("master", "storage", "compute_node", "")
+_MAX_DEPTH = 100
+
+
+@dataclass
+class _Element:
+    tag: str
+    attributes: dict[str, str]
+    line: int
+    children: list["_Element"] = field(default_factory=list)
+
+    def need(self, key: str) -> str:
+        if key not in self.attributes:
+            raise InputError(f"<{self.tag}> has no {key}", f'add {key}="..."')
+        return self.attributes[key]
+
+    def properties(self) -> dict[str, str]:
+        props = (child.attributes for child in self.children if child.tag == "prop")
+        return {prop.get("id", ""): prop.get("value", "") for prop in props}
+
+
+def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
+    """The compute hosts in Batsim's order, and notes on what is left aside. Batsim gives a job whole hosts."""
+    open_elements = [_Element("", {}, 1)]
+
+    def visit(tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
+        if len(around) > _MAX_DEPTH:
+            raise InputError(f"elements are nested more than {_MAX_DEPTH} deep", "flatten the zones")
+        open_elements[len(around) + 1 :] = [_Element(tag, attributes, line)]
+        open_elements[-2].children.append(open_elements[-1])
+
+    walk_xml(text, name, visit)
+    reader = _Reader(name)
+    reader.read(open_elements[1], Zone("", None))
+    network = reader.finish()
+    hosts = network.hosts[: network.compute_hosts]
+    if not hosts:
+        raise InputError("the platform has no host that computes", "add a <cluster> or a <host>", path=name)
+    notes = reader.notes + [f"{error.path}:{error.line}: {error.cause}." for error in network.unsupported]
+    if len({not host.wattages for host in hosts}) > 1:
+        notes.append("The platform's hosts with no wattages draw what power.model says.")
+    return Platform([_node(host) for host in hosts], network), notes
+
+
+def _node(host: Host) -> Node:
+    speed = host.flops_per_s[host.pstate] if host.flops_per_s else None
+    return Node(host.name, 1, flops_per_s=speed, power=power_model(host))
+
+
+class _Reader:
+    def __init__(self, file: str) -> None:
+        self.notes: list[str] = []
+        self._network = Network(file)
+        self._hosts: list[Host] = []
+        # The way up and the way down, which are one link unless it is split.
+        self._links: dict[str, tuple[Link, Link]] = {}
+        self._routes: list[tuple[_Element, Zone]] = []
+
+    def read(self, parent: _Element, zone: Zone) -> None:
+        for element in parent.children:
+            try:
+                self._read_one(element, zone)
+            except InputError as error:
+                raise error.at(self._network.file, element.line) from None
+
+    def finish(self) -> Network:
+        network = self._network
+        for element, zone in self._routes:
+            try:
+                self._add_route(element, zone)
+            except InputError as error:
+                raise error.at(network.file, element.line) from None
+        hosts = sorted((host for host in self._hosts if host.name != "master_host"), key=lambda host: host.name)
+        network.hosts = [host for host in hosts if host.properties.get("role") not in ("master", "storage")]
+        network.compute_hosts = len(network.hosts)
+        network.hosts += [host for host in hosts if host.properties.get("role") == "storage"]
+        return network
+
+    def _read_one(self, element: _Element, zone: Zone) -> None:
+        tag, attributes = element.tag, element.attributes
+        for key in attributes:
+            if key.endswith("_file"):
+                self._leave_aside(element, f"the attribute {key}")
+        if tag in ("zone", "AS"):
+            routing = attributes.get("routing", "Full")
+            if routing.lower() not in ("full", "none", *_SEARCHED_ROUTINGS):
+                self._leave_aside(element, f"the routing {routing[:40]!r}")
+            inner = self._zone(element, zone)
+            inner.is_searched, inner.properties = routing.lower() in _SEARCHED_ROUTINGS, element.properties()
+            self.read(element, inner)
+        elif tag in _HOST_TAGS:
+            self._add_hosts(element, zone)
+        elif tag == "router":
+            self._place(element.need("id"), zone)
+        elif tag == "link":
+            if element.need("id") in self._links:
+                raise InputError(f"the link {element.need('id')!r} is declared twice", "give each its own id")
+            self._links[element.need("id")] = self._link(element, "bandwidth", "latency", "sharing_policy", "SHARED")
+        elif tag in _ROUTE_TAGS:
+            self._routes.append((element, zone))
+        elif tag == "config":
+            settings = ", ".join(element.properties())
+            self.notes.append(f"{self._network.file}:{element.line}: SimGrid's settings are not applied: {settings}.")
+        elif tag != "prop":
+            self._leave_aside(element, f"<{tag}>")
+
+    def _add_hosts(self, element: _Element, zone: Zone) -> None:
+        names = _host_names(element, MAX_NODES - len(self._hosts))
+        host = host_of(element.attributes, element.properties())
+        if (role := host.properties.get("role", "")) not in _ROLES:
+            raise unknown_name("role", role, filter(None, _ROLES))
+        for child in element.children:
+            if child.tag != "prop":
+                self._leave_aside(child, f"<{child.tag}>")
+        if element.tag == "cluster":
+            zone = self._zone(element, zone)
+            zone.properties = host.properties
+            self._wire_cluster(element, zone, names)
+        elif element.tag != "host":
+            self._leave_aside(element, f"the network of a <{element.tag}>")
+        for name in names:
+            self._place(name, zone)
+            self._hosts.append(replace(host, name=name))
+
+    def _wire_cluster(self, element: _Element, zone: Zone, names: list[str]) -> None:
+        given = element.attributes
+        router = f"{given.get('prefix', '')}{zone.name}_router{given.get('suffix', '')}"
+        self._network.zone_of[given.get("router_id") or router] = zone
+        if given.get("topology", "FLAT") != "FLAT":
+            self._leave_aside(element, f"the topology {given['topology'][:40]}")
+        if "bw" not in given:
+            self._leave_aside(element, "the network of a cluster with no bw")
+            return
+        if given.get("bb_bw", "0").strip("0 "):
+            zone.backbone = self._link(element, "bb_bw", "bb_lat", "bb_sharing_policy", "SHARED")[:1]
+        up, down = self._link(element, "bw", "lat", "sharing_policy", "SPLITDUPLEX")
+        limiter = [Link(bytes_per_s(given["limiter_link"]), 0.0)] if given.get("limiter_link") else []
+        loopback = self._link(element, "loopback_bw", "loopback_lat", "", "FATPIPE") if given.get("loopback_bw") else ()
+        for name in names:
+            own_limiter, own_up = tuple(map(replace, limiter)), replace(up)
+            zone.spokes[name] = ((*own_limiter, own_up), (own_up if up is down else replace(down), *own_limiter))
+            if loopback:
+                zone.hops[name][name] = Hop((replace(loopback[0]),))
+
+    def _link(self, element: _Element, bandwidth: str, latency: str, sharing: str, default: str) -> tuple[Link, Link]:
+        policy = element.attributes.get(sharing, default)
+        if policy not in _SHARINGS:
+            self._leave_aside(element, f"the sharing policy {policy[:40]}")
+        speed = bytes_per_s(element.need(bandwidth).partition(",")[0])
+        link = Link(speed, latency_s(element.attributes.get(latency) or "0"), policy == "FATPIPE")
+        return link, replace(link) if policy.endswith("DUPLEX") else link
+
+    def _add_route(self, element: _Element, zone: Zone) -> None:
+        source, target, known = element.need("src"), element.need("dst"), self._network.zone_of
+        gateways = (None, None) if element.tag == "route" else (element.need("gw_src"), element.need("gw_dst"))
+        for name in (source, target, *filter(None, gateways)):
+            if name not in known:
+                raise unknown_name("host, router or zone", name, known)
+        for end, gateway in zip((source, target), gateways, strict=True):
+            around = known[gateway] if gateway else None
+            while around and around.name != end:
+                around = around.parent
+            if gateway and not around:
+                raise InputError(f"the gateway {gateway} is not in the zone {end}", "name one of its hosts or routers")
+        there, back = [], []
+        for step in element.children:
+            if step.need("id") not in self._links:
+                raise unknown_name("link", step.need("id"), self._links).at(self._network.file, step.line)
+            ways, is_down = self._links[step.need("id")], step.attributes.get("direction") == "DOWN"
+            there.append(ways[is_down])
+            back.append(ways[not is_down])
+        zone.hops[source][target] = Hop(tuple(there), *gateways)
+        if element.attributes.get("symmetrical", "YES").upper() == "YES":
+            zone.hops[target].setdefault(source, Hop(tuple(reversed(back)), gateways[1], gateways[0]))
+
+    def _zone(self, element: _Element, parent: Zone) -> Zone:
+        zone = Zone(element.attributes.get("id") or f"zone {len(self._network.zone_of)}", parent)
+        self._network.zone_of.setdefault(zone.name, parent)
+        return zone
+
+    def _place(self, name: str, zone: Zone) -> None:
+        if name in self._network.zone_of and name != zone.name:
+            raise InputError(f"the name {name!r} is used twice", "give each host, router and zone its own")
+        self._network.zone_of[name] = zone
+
+    def _leave_aside(self, element: _Element, what: str) -> None:
+        cause, unsupported = f"{what} is not simulated", self._network.unsupported
+        if all(error.cause != cause for error in unsupported):
+            remedy = "describe the platform without it, or use delay profiles"
+            unsupported.append(InputError(cause, remedy, path=self._network.file, line=element.line))
+
+
+def _host_names(element: _Element, room: int) -> list[str]:
+    attributes = element.attributes
+    if element.tag in ("host", "peer"):
+        return [element.need("id")]
+    radical = attributes.get("radical", "")
+    parts = [re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part) for part in radical.split(",")]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(spans):
+        raise InputError(f"the radical {radical[:60]!r} is not a list of ranges", 'write it like "0-127"')
+    if sum(map(len, spans)) > room:
+        raise InputError(f"the platform has more than {MAX_NODES:,} hosts", "check the radical")
+    return [
+        f"{attributes.get('prefix', '')}{number}{attributes.get('suffix', '')}" for span in spans for number in span
+    ]

@@ -1,0 +1,1 @@
+"""Orders, receipts and files for a cluster with no file system in common."""

@@ -1,4 +1,4 @@
-"""The file server's figures in docs/file-server-figures.md. All are simulated, so any machine gives the same."""
+"""The file server's figures in docs/figures.md. All are simulated, so any machine gives the same."""
 
 import random
 import tomllib

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fallow.formats.text import open_text
 from fallow.model.errors import InputError
-from fallow.model.jobs import MAX_TIME_S
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.units import parse_duration_s
 
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fallow.formats.text import Source, display_name, numbered_lines, open_text
-from fallow.model.campaign import MAX_TASKS
 from fallow.model.errors import InputError, nearest
+from fallow.model.limits import MAX_JDL_BYTES, MAX_TASKS
 from fallow.model.settings import as_switch, as_text, whole_number
 from fallow.model.template import with_expansions
 
-MAX_JDL_CHARS = 200_000_000
 _MOST_NAME_CHARS = 255
 _TOP_KEYS = ("name", "clusters", "params", "nb_jobs", "param_file", "jobs_type")
 # What Ruby's reader takes and Python's does not: comments, and a backslash before any character.
@@ -142,9 +141,9 @@ def parse_json(text: str, name: str) -> Any:
 
 def read_text(path: Source) -> str:
     with open_text(path) as file:
-        text = file.read(MAX_JDL_CHARS + 1)
-    if len(text) > MAX_JDL_CHARS:
-        cause = f"the file is longer than {MAX_JDL_CHARS:,} characters"
+        text = file.read(MAX_JDL_BYTES + 1)
+    if len(text) > MAX_JDL_BYTES:
+        cause = f"the file is longer than {MAX_JDL_BYTES:,} characters"
         raise InputError(cause, "move the tasks to a param_file", path=display_name(path))
     if undecoded := re.search("[\udc80-\udcff]", text):
         line = text.count("\n", 0, undecoded.start()) + 1

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fallow.formats.text import Source, display_name, numbered_lines
-from fallow.model.campaign import MAX_TASKS
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_TASKS
 
 # The name of the column that `{}` stands for.
 WHOLE = ""

@@ -11,6 +11,7 @@ from fallow.formats.tables import from_table
 from fallow.formats.text import Source, display_name
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_SERIES_ROWS
 from fallow.model.units import parse_duration_s
 
 _CYCLE_NAMES = ("cycle", "cycles", "k", "iteration", "step", "sample", "tick")
@@ -24,7 +25,6 @@ _NAMES = {
 _SECONDS_BY_UNIT = {"ms": 0.001, "min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_MOST_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,10 @@ def read_recording(path: Source, columns: Mapping[str, str]) -> Recorded:
     rows = []
     for line, cells in table.rows:
         rows.append((line, {role: cells[position].strip() for role, position in positions.items()}))
-        if len(rows) > _MOST_ROWS:
-            raise InputError(f"there are more than {_MOST_ROWS:,} rows", "keep the experiment's", path=name, line=line)
+        if len(rows) > MAX_SERIES_ROWS:
+            raise InputError(
+                f"there are more than {MAX_SERIES_ROWS:,} rows", "keep the experiment's", path=name, line=line
+            )
     if len(rows) < 2:
         raise InputError("the table has fewer than two rows", "record a row for each cycle", path=name)
     with_commas = has_decimal_commas(rows, name)

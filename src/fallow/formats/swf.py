@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from fallow.formats.writing import plain_number
 from fallow.model.errors import InputError
-from fallow.model.jobs import COMPLETED, FAILED, KILLED, MAX_TIME_S, LoggedJob, Workload
+from fallow.model.jobs import COMPLETED, FAILED, KILLED, LoggedJob, Workload
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.units import counted
 
 _FIELDS = 18

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from fallow.formats.parameters import UNDECODABLE_REMEDY, WHOLE, Parameters
-from fallow.formats.text import MAX_LINE_CHARS, Source, display_name, numbered_lines
+from fallow.formats.text import Source, display_name, numbered_lines
 from fallow.model.errors import InputError, nearest
+from fallow.model.limits import MAX_LINE_CHARS
 from fallow.model.units import counted
 
 _SEPARATORS = ",\t;|"

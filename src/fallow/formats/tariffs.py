@@ -6,10 +6,10 @@ from fallow.formats.recordings import has_decimal_commas, parse_cell
 from fallow.formats.tables import from_table
 from fallow.formats.text import Source, display_name
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_SERIES_ROWS
 
 # A time from here on (1973) is a date.
 _FIRST_DATE_S = 1e8
-_MOST_ROWS = 1_000_000
 _DAY_NUMBER = re.compile(r"[345]\d{4}(?:[.,]\d*)?")
 
 
@@ -30,8 +30,8 @@ def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[f
     rows: list[tuple[int | None, dict[str, str]]] = []
     for line, cells in table.rows:
         rows.append((line, {"time": cells[when].strip(), what: cells[named[0]].strip()}))
-        if len(rows) > _MOST_ROWS:
-            raise InputError(f"there are more than {_MOST_ROWS:,} rows", "keep the period's", path=name, line=line)
+        if len(rows) > MAX_SERIES_ROWS:
+            raise InputError(f"there are more than {MAX_SERIES_ROWS:,} rows", "keep the period's", path=name, line=line)
     if not rows:
         raise InputError("the table has no row", f"give a time and a {what} on each line", path=name)
     with_commas, steps = has_decimal_commas(rows, name), list[tuple[float, float]]()

@@ -9,13 +9,12 @@ from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
 from fallow.formats.tables import from_table
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_VALUE_BYTES
 from fallow.model.settings import Parser, as_text, one_of
 from fallow.model.template import Row, Value
 from fallow.runner.environment import to_bytes
 
 SOURCES = ("params", "table", "range", "product", "values")
-# Linux passes no argument or variable longer than 128 KiB to a program.
-MAX_VALUE_BYTES = 130_000
 
 
 def as_path(value: object) -> str:

@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any, TextIO
 
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_LINE_CHARS
 
 STANDARD_INPUT = "-"
-MAX_LINE_CHARS = 1_000_000
 # Bytes pass through undecoded; for lists of file names that are in no one encoding.
 RAW_ENCODING = "bytes"
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from fallow.formats.text import Source, display_name, numbered_lines
 from fallow.model.errors import InputError, unknown_name
-
-MAX_TOML_CHARS = 50_000_000
+from fallow.model.limits import MAX_TOML_BYTES
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ def parse_toml(numbered: Iterable[tuple[int, str]], name: str) -> TomlFile:
     for number, line in numbered:
         lines.append(line)
         chars += len(line) + 1
-        if chars > MAX_TOML_CHARS:
-            cause = f"the file is longer than {MAX_TOML_CHARS:,} characters"
+        if chars > MAX_TOML_BYTES:
+            cause = f"the file is longer than {MAX_TOML_BYTES:,} characters"
             raise InputError(cause, "check that this is the right file", path=name, line=number)
     try:
         return TomlFile(name, lines, tomllib.loads("\n".join(lines) + "\n"))

@@ -14,10 +14,11 @@ from fallow.formats.batsim.workload import batsim_lines, read_batsim
 from fallow.formats.slurm.sacct import SacctOptions, read_sacct, sacct_lines
 from fallow.formats.slurm.sinfo import read_sinfo
 from fallow.formats.swf import read_swf, swf_lines
-from fallow.formats.text import MAX_LINE_CHARS, Source, display_name, open_text
+from fallow.formats.text import Source, display_name, open_text
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.jobs import Workload
+from fallow.model.limits import MAX_LINE_CHARS
 from fallow.model.platform import Platform
 
 WRITERS: dict[str, Callable[[Workload], Iterator[str]]] = {

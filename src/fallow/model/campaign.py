@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 LOCAL = "local"
-MAX_TASKS = 100_000_000
 DEFAULT_MAX_OUTPUT_BYTES = 100_000_000
 
 

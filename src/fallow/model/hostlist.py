@@ -5,8 +5,7 @@ import math
 import re
 
 from fallow.model.errors import InputError
-
-MAX_HOSTS = 1_000_000
+from fallow.model.limits import MAX_NODES
 
 
 def expand_hostlist(text: str) -> list[str]:
@@ -17,8 +16,8 @@ def expand_hostlist(text: str) -> list[str]:
     for pattern in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", text):
         pieces = re.split(r"\[([^\]]*)\]", pattern)
         groups = [[_span(part) for part in group.split(",")] for group in pieces[1::2]]
-        if len(names) + math.prod(sum(len(span) for span, _ in group) for group in groups) > MAX_HOSTS:
-            raise InputError(f"the node list {text[:80]!r} has more than {MAX_HOSTS:,} names", "check its ranges")
+        if len(names) + math.prod(sum(len(span) for span, _ in group) for group in groups) > MAX_NODES:
+            raise InputError(f"the node list {text[:80]!r} has more than {MAX_NODES:,} names", "check its ranges")
         choices = [[piece] for piece in pieces]
         choices[1::2] = [[f"{number:0{width}}" for span, width in group for number in span] for group in groups]
         names.extend(map("".join, itertools.product(*choices)))

@@ -11,9 +11,6 @@ from fallow.model.cores import CoreSet
 from fallow.model.platform import Outage, Platform
 from fallow.model.profiles import Profile
 
-# Beyond this a float no longer holds a time to the millisecond.
-MAX_TIME_S = 1e12
-
 # Batsim's names for how a job ended.
 COMPLETED = "COMPLETED_SUCCESSFULLY"
 FAILED = "COMPLETED_FAILED"

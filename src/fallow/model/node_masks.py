@@ -8,8 +8,6 @@ from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.platform import Platform
 from fallow.model.power import PowerModel
 
-MAX_POWERED_CORES = 2_000_000
-
 Kind = TypeVar("Kind")
 
 

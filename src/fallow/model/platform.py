@@ -15,9 +15,6 @@ from fallow.model.network import Network
 from fallow.model.power import PowerModel
 from fallow.model.units import counted
 
-MAX_NODES = 1_000_000
-MAX_CORES = 100_000_000
-
 
 class Node(Struct, frozen=True, gc=False):
     name: str

@@ -2,8 +2,6 @@
 
 from msgspec import Struct
 
-MAX_STEPS = 100_000_000
-
 
 class Compute(Struct, frozen=True, gc=False):
     flops: float

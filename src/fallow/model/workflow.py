@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fallow.model.errors import InputError, nearest
+from fallow.model.limits import MAX_FLOW_TASKS
 
-MAX_FLOW_TASKS = 2_000_000
 # Stands in for a missing estimate, so that a path of more tasks still counts as longer.
 NOMINAL_TIME_S = 1.0
 _LONGEST_CYCLE_SHOWN = 40

@@ -9,7 +9,8 @@ from fallow.formats.slurm.sacct import SACCT_COMMAND, STILL_RUNNING, SacctOption
 from fallow.formats.workloads import read_workload
 from fallow.model.errors import InputError
 from fallow.model.jobs import Workload
-from fallow.model.platform import MAX_CORES, Outage, Platform
+from fallow.model.limits import MAX_CORES
+from fallow.model.platform import Outage, Platform
 from fallow.model.units import counted, format_duration
 from fallow.policies.scheduling.orders import Score, score_for
 from fallow.policies.scheduling.scheduler import Scheduler

@@ -5,7 +5,8 @@ from random import Random
 
 from fallow.formats.scenarios.sections import GeneratorSection
 from fallow.model.errors import InputError
-from fallow.model.jobs import MAX_TIME_S, LoggedJob, Workload
+from fallow.model.jobs import LoggedJob, Workload
+from fallow.model.limits import MAX_TIME_S
 
 # The size of the cluster on which Batsim was validated.
 DEFAULT_NODES = 32

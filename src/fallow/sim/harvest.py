@@ -11,11 +11,12 @@ from fallow.engine.engine import Engine
 from fallow.formats.run_folder import ControlRow
 from fallow.formats.scenarios.scenario import Scenario
 from fallow.formats.scenarios.sections import CampaignSection, HarvestSection, WorkloadSection
-from fallow.model.campaign import MAX_TASKS, Terms
+from fallow.model.campaign import Terms
 from fallow.model.cluster import ClusterRules, ClusterView, NormalJob
 from fallow.model.errors import InputError
 from fallow.model.harvest import HarvestLimits, HarvestPolicy
 from fallow.model.jobs import RunningJob
+from fallow.model.limits import MAX_CYCLES, MAX_TASKS
 from fallow.model.units import counted, format_duration
 from fallow.sim.bundles import Bundles
 from fallow.sim.control_log import ControlLog
@@ -27,7 +28,6 @@ from fallow.sim.simulation import Simulation
 from fallow.sim.tasks import Tasks, totals
 
 _CLUSTER = "simulated"
-_MOST_CYCLES = 20_000_000
 # With no window and no normal job left, a controller that runs nothing for this long never will.
 _MOST_FRUITLESS_CYCLES = 10_000
 
@@ -49,8 +49,8 @@ class Harvest:
         self._simulation = simulation
         self._controller = Controller(scenario, [] if user else simulation.notes, policy)
         self._campaigns = _campaigns_of(scenario, simulation, scenario.seed + user)
-        if (simulation.window_s or 0.0) / section.cycle_s > _MOST_CYCLES:
-            error = InputError(f"the window holds more than {_MOST_CYCLES:,} cycles", "lengthen the cycle")
+        if (simulation.window_s or 0.0) / section.cycle_s > MAX_CYCLES:
+            error = InputError(f"the window holds more than {MAX_CYCLES:,} cycles", "lengthen the cycle")
             raise scenario.placed(error, "harvest", "cycle")
         is_from_zero = simulation.window_s or scenario.section(WorkloadSection).from_s is not None
         self.start_s = 0.0 if is_from_zero else simulation.first_submit_s

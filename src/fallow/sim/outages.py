@@ -8,11 +8,10 @@ from fallow.formats.scenarios.sections import FailureSection, ReservationSection
 from fallow.formats.slurm.sacct import SacctOptions
 from fallow.formats.slurm.sinfo import read_events
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_RANDOM_FAILURES
 from fallow.model.platform import Outage, Platform, chosen_nodes
 from fallow.model.units import counted
 from fallow.sim.generator import stream
-
-MAX_RANDOM_FAILURES = 200_000
 
 
 def injected_outages(scenario: Scenario, platform: Platform, span_s: tuple[float, float]) -> list[Outage]:

@@ -16,7 +16,8 @@ from fallow.formats.workloads import read_platform
 from fallow.model.errors import InputError
 from fallow.model.hostlist import expand_hostlist
 from fallow.model.jobs import LoggedJob, Workload
-from fallow.model.platform import MAX_CORES, MAX_NODES, Node, Platform
+from fallow.model.limits import MAX_CORES, MAX_NODES
+from fallow.model.platform import Node, Platform
 from fallow.model.units import counted
 
 

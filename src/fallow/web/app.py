@@ -14,15 +14,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from fallow.api.clusters import cluster_history
 from fallow.api.simulating.shelf import Shelf
 from fallow.model.errors import FallowError, InputError, UnknownName
+from fallow.model.limits import MAX_BODY_BYTES
 from fallow.web import campaign_routes, cigri_routes, cluster_routes, dashboard, metrics
-from fallow.web.guard import MOST_BODY_BYTES, Guard
+from fallow.web.guard import Guard
 from fallow.web.keys import Keys
 from fallow.web.replies import SCHEMAS, Problem, answers, refusal
 from fallow.web.sharing import SharedAnswers
 
 _ERRORS = (
     "400 bad input, 401 no valid token, 403 not allowed, 404 no such name, 409 it cannot be done now, "
-    f"413 a body of more than {MOST_BODY_BYTES:,} bytes"
+    f"413 a body of more than {MAX_BODY_BYTES:,} bytes"
 )
 
 

@@ -8,11 +8,10 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fallow.model.limits import MAX_BODY_BYTES
 from fallow.web import dashboard
 from fallow.web.keys import Keys, Role
 from fallow.web.replies import CIGRI_PREFIX, refusal
-
-MOST_BODY_BYTES = 10_000_000
 
 # Any port, since `ssh -L` may bring the server to another.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
@@ -62,7 +61,7 @@ class Guard:
             return _challenge(scope)
         if role is Role.WATCHER and not is_reading:
             return refusal(403, "this token may only watch")
-        if int(headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return _too_large()
         return None
 
@@ -89,7 +88,7 @@ def _challenge(scope: Scope) -> Response:
 
 
 def _too_large() -> Response:
-    return refusal(413, f"a request's body may have at most {MOST_BODY_BYTES:,} bytes")
+    return refusal(413, f"a request's body may have at most {MAX_BODY_BYTES:,} bytes")
 
 
 async def _whole_body(receive: Receive) -> bytes | None:
@@ -98,7 +97,7 @@ async def _whole_body(receive: Receive) -> bytes | None:
     while True:
         message = await receive()
         body += message.get("body", b"")
-        if len(body) > MOST_BODY_BYTES or message["type"] != "http.request":
+        if len(body) > MAX_BODY_BYTES or message["type"] != "http.request":
             return None
         if not message.get("more_body"):
             return bytes(body)

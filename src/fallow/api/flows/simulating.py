@@ -16,6 +16,7 @@ from fallow.formats.flows.steps import Flow
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowWorld
+from fallow.model.limits import MAX_FLOW_CORES, MAX_FLOW_NODES
 from fallow.model.workflow import Workflow
 from fallow.policies.workflow.choice import FlowPolicyOptions, make_flow_policy
 from fallow.report.flows.metrics import flow_result
@@ -33,7 +34,6 @@ __all__ = [
     "workflow_of",
 ]
 
-MAX_FLOW_NODES, MAX_FLOW_CORES = 10_000, 1_000_000
 _LARGEST_SPREAD = 10
 
 WorkflowSource = str | os.PathLike[str] | Flow | Workflow

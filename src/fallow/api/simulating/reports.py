@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_COMPARED_RUNS
 
 PLOT_FORMATS = ("png", "svg")
-MAX_COMPARED_RUNS = 16
 
 
 def check_plot_format(plot_format: str) -> None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from fallow.api.simulating.reports import MAX_COMPARED_RUNS
 from fallow.formats.run_folder import RESULT_FILE, SCENARIO_FILE
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_COMPARED_RUNS
 
 if TYPE_CHECKING:
     from fallow.report.runs import SavedRun

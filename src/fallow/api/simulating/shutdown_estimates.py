@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fallow.formats.scenarios.power_settings import powered_nodes, tariffs_of
 from fallow.formats.scenarios.scenario import Scenario
 from fallow.model.jobs import LoggedJob, Schedule
-from fallow.model.node_masks import MAX_POWERED_CORES
+from fallow.model.limits import MAX_POWERED_CORES
 from fallow.model.units import counted, format_duration
 from fallow.policies.power import find_power_policy
 from fallow.policies.scheduling.easy import Easy

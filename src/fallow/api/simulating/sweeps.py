@@ -26,6 +26,7 @@ from fallow.formats.scenarios.power_settings import power_policy_of
 from fallow.formats.scenarios.scenario import Scenario, load_scenario, parse_value
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_RUNS
 from fallow.model.status import CampaignStatus
 from fallow.report.metrics import metrics_of
 from fallow.report.sweep import PAGE_FILE, RUNS_FILE, TABLE_FILE, SweepRow, SweepRun, rows_of
@@ -33,7 +34,6 @@ from fallow.sim.schedulers import scheduler_of
 
 log = logging.getLogger("fallow")
 
-MAX_RUNS = 100_000
 _MOST_NOTES = 10
 # A variable, not part of the command, so that a sweep can be resumed from another installation.
 _PYTHON_VARIABLE = "FALLOW_SWEEP_PYTHON"

@@ -10,10 +10,9 @@ from msgspec import Struct
 from fallow.formats.batsim.mpi_traces import read_trace
 from fallow.model import profiles as kinds
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.jobs import MAX_TIME_S
-from fallow.model.profiles import MAX_STEPS, Profile
+from fallow.model.limits import MAX_NESTING, MAX_STEPS, MAX_TIME_S
+from fallow.model.profiles import Profile
 
-_MAX_NESTING = 100
 _MAX_AMOUNT = 1e30
 _TYPES = (
     "delay",
@@ -81,7 +80,7 @@ class Profiles:
                     self.outline(outcome, depth + 1)
         if not isinstance(profile, kinds.Composed):
             return Outline(return_code=code)
-        if depth > _MAX_NESTING:
+        if depth > MAX_NESTING:
             raise InputError(f"profile {name!r} has no seq, or contains itself", 'list other profiles under "seq"')
         steps, repeats = [self.outline(step, depth + 1) for step in profile.steps], profile.repeats
         if repeats and (failing := next((step for step in steps if step.return_code), None)):

@@ -10,15 +10,15 @@ from fallow.formats.batsim.simgrid_power import host_of, power_model
 from fallow.formats.batsim.simgrid_units import bytes_per_s, latency_s
 from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_NESTING, MAX_NODES
 from fallow.model.network import Hop, Host, Link, Network, Zone
-from fallow.model.platform import MAX_NODES, Node, Platform
+from fallow.model.platform import Node, Platform
 
 _HOST_TAGS = ("host", "peer", "cluster", "cabinet")
 _ROUTE_TAGS = ("route", "zoneRoute", "ASroute")
 _SEARCHED_ROUTINGS = ("floyd", "dijkstra", "dijkstracache")
 _SHARINGS = ("SHARED", "SPLITDUPLEX", "FULLDUPLEX", "FATPIPE")
 _ROLES = ("master", "storage", "compute_node", "")
-_MAX_DEPTH = 100
 
 
 @dataclass
@@ -43,8 +43,8 @@ def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
     open_elements = [_Element("", {}, 1)]
 
     def visit(tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
-        if len(around) > _MAX_DEPTH:
-            raise InputError(f"elements are nested more than {_MAX_DEPTH} deep", "flatten the zones")
+        if len(around) > MAX_NESTING:
+            raise InputError(f"elements are nested more than {MAX_NESTING} deep", "flatten the zones")
         open_elements[len(around) + 1 :] = [_Element(tag, attributes, line)]
         open_elements[-2].children.append(open_elements[-1])
 

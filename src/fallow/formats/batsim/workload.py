@@ -14,7 +14,8 @@ from fallow.formats.batsim.profiles import Profiles, number
 from fallow.formats.slurm.sacct import SACCT_COMMAND
 from fallow.formats.writing import plain_number
 from fallow.model.errors import InputError
-from fallow.model.jobs import COMPLETED, FAILED, MAX_TIME_S, LoggedJob, Workload
+from fallow.model.jobs import COMPLETED, FAILED, LoggedJob, Workload
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.platform import Platform
 
 # Batsim records a run time of zero as this.

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fallow.formats.flows.files import WILDCARD
-from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values
+from fallow.formats.task_sources import check_values
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_VALUE_BYTES
 from fallow.model.task_recipe import TaskRecipe
 from fallow.model.template import CommandTemplate, Row, Value, names_in
 from fallow.runner.environment import to_bytes

@@ -14,11 +14,11 @@ from fallow.formats.flows.files import WILDCARD, FlowFiles
 from fallow.formats.flows.steps import Flow
 from fallow.formats.task_sources import SOURCES, check_values, from_folder, open_parameters
 from fallow.model.errors import InputError, nearest
+from fallow.model.limits import MAX_DEPENDENCIES, MAX_FLOW_TASKS
 from fallow.model.task_recipe import Needs, TaskRecipe, graph_of
 from fallow.model.template import PathTemplate, Row, names_in
-from fallow.model.workflow import MAX_FLOW_TASKS, Workflow
+from fallow.model.workflow import Workflow
 
-MAX_DEPENDENCIES = 20_000_000
 _MOST_MISSING_SHOWN = 5
 
 

@@ -10,9 +10,8 @@ from fallow.formats.flows.wfformat import read_wfformat
 from fallow.formats.text import Source, display_name, open_text
 from fallow.formats.toml import parse_toml
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_DOCUMENT_BYTES
 from fallow.model.workflow import Workflow
-
-MAX_WORKFLOW_CHARS = 1_000_000_000
 
 
 def read_workflow(path: Source) -> Workflow:
@@ -36,9 +35,9 @@ def read_graph_or_steps(path: Source) -> Workflow | Flow:
         text = stream.read(1 << 16)
         if "\0" in text:
             raise InputError("the file holds a NUL byte", "give a text file", path=name, line=1)
-        text += stream.read(MAX_WORKFLOW_CHARS)
+        text += stream.read(MAX_DOCUMENT_BYTES)
         if stream.read(1):
-            raise InputError(f"the file is longer than {MAX_WORKFLOW_CHARS:,} characters", "split it", path=name)
+            raise InputError(f"the file is longer than {MAX_DOCUMENT_BYTES:,} characters", "split it", path=name)
     default_name = os.path.basename(name).partition(".")[0] or "workflow"
     if re.match(r"\s*\{", text):
         return read_wfformat(text.rstrip("\x1a"), name, default_name)

@@ -11,7 +11,8 @@ from fallow.formats.scenarios.power_sections import NodePowerSection, PowerSecti
 from fallow.formats.scenarios.scenario import Scenario
 from fallow.formats.tariffs import read_tariff
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.node_masks import MAX_POWERED_CORES, NodeMasks
+from fallow.model.limits import MAX_POWERED_CORES
+from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Platform, chosen_nodes
 from fallow.model.plugins import plugin_fault
 from fallow.model.power import MODELS, Tariff

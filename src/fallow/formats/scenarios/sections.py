@@ -8,14 +8,11 @@ from typing import Any
 from fallow.formats.scenarios import values as read
 from fallow.formats.scenarios.power_sections import NodePowerSection, PowerSection
 from fallow.formats.scenarios.values import key
-from fallow.model.campaign import MAX_TASKS
 from fallow.model.distributions import Distribution
-from fallow.model.platform import MAX_CORES, MAX_NODES
+from fallow.model.limits import MAX_CORES, MAX_GENERATED_JOBS, MAX_NODES, MAX_TASKS
 from fallow.policies.harvest import DEFAULT_CONTROLLER
 from fallow.policies.scheduling.orders import ORDERS
 from fallow.policies.scheduling.placement import FIRST_FIT, PLACEMENTS
-
-MAX_GENERATED_JOBS = 10_000_000
 
 
 @dataclass(frozen=True)

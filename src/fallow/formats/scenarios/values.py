@@ -7,7 +7,7 @@ from typing import Any
 
 from fallow.model.distributions import Distribution, parse_distribution
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.jobs import MAX_TIME_S
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.units import parse_duration_s, parse_rate_bytes_per_s, parse_size_bytes
 
 Reader = Callable[[Any], Any]

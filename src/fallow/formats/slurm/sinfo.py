@@ -10,7 +10,8 @@ from fallow.formats.slurm.table import Line, Row, read_slurm_table
 from fallow.formats.text import Source, display_name, numbered_lines
 from fallow.model.errors import InputError
 from fallow.model.hostlist import expand_hostlist
-from fallow.model.platform import MAX_NODES, Node, Platform
+from fallow.model.limits import MAX_NODES
+from fallow.model.platform import Node, Platform
 
 SINFO_COMMAND = "sinfo --all --Node --format '%N|%P|%c|%m|%G' > nodes.sinfo"
 EVENTS_COMMAND = (

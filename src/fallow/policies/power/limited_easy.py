@@ -1,7 +1,7 @@
 """EASY backfilling on a part of the cluster, for the policies that ration cores."""
 
 from fallow.model.jobs import Job
-from fallow.model.platform import MAX_CORES
+from fallow.model.limits import MAX_CORES
 from fallow.policies.scheduling.easy import Easy, time_until
 from fallow.policies.scheduling.observation import NO_CHANGE, Decision, Observation
 

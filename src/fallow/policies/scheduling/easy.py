@@ -9,7 +9,7 @@ from operator import sub
 
 from fallow.model.cores import NO_CORES, CoreSet
 from fallow.model.jobs import Job
-from fallow.model.platform import MAX_CORES
+from fallow.model.limits import MAX_CORES
 from fallow.policies.scheduling.backlog import Backlog, DueCores
 from fallow.policies.scheduling.observation import NO_CHANGE, Decision, Observation, Placed
 from fallow.policies.scheduling.plan import CorePlan

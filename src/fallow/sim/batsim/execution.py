@@ -10,8 +10,9 @@ from typing import Any
 from fallow.formats.batsim.workload import SHORTEST_RUN_S
 from fallow.model.errors import InputError
 from fallow.model.jobs import COMPLETED, FAILED
+from fallow.model.limits import MAX_STEPS
 from fallow.model.network import Network
-from fallow.model.profiles import MAX_STEPS, Composed, Delay, Profile, Receive, Send, Trace
+from fallow.model.profiles import Composed, Delay, Profile, Receive, Send, Trace
 from fallow.sim.batsim.activities import Activities, Demand
 from fallow.sim.batsim.demands import add_demand
 from fallow.sim.batsim.mpi import Replay

@@ -14,18 +14,8 @@ from fallow.formats.batsim.workload import SHORTEST_RUN_S
 from fallow.formats.scenarios.sections import ProtocolSection
 from fallow.model.cores import NO_CORES, CoreSet
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.jobs import (
-    COMPLETED,
-    FAILED,
-    KILLED,
-    MAX_TIME_S,
-    TIMED_OUT,
-    Job,
-    LoggedJob,
-    Run,
-    RunningJob,
-    Workload,
-)
+from fallow.model.jobs import COMPLETED, FAILED, KILLED, TIMED_OUT, Job, LoggedJob, Run, RunningJob, Workload
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.network import Network
 from fallow.model.platform import Platform
 from fallow.model.units import counted

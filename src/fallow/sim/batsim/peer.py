@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError
-from fallow.model.jobs import MAX_TIME_S
+from fallow.model.limits import MAX_TIME_S
 from fallow.model.units import format_duration
 
 # Schedulers print times with six decimals, so what they echo may lie just before what they were told.

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowArrival
+from fallow.model.limits import MAX_FLOW_TASKS
 from fallow.model.units import parse_duration_s
-from fallow.model.workflow import MAX_FLOW_TASKS, Workflow
+from fallow.model.workflow import Workflow
 
 
 @dataclass(frozen=True)

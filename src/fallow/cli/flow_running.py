@@ -15,7 +15,8 @@ from fallow.model.units import counted
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A workflow in TOML.")]
 Scheduler = Annotated[
-    str | None, typer.Option(metavar="NAME", help="What places the tasks: locality (default), list, heft or batch.")
+    str | None,
+    typer.Option(metavar="NAME", help="What places the tasks: locality (default), list, heft, batch or file.py:Class."),
 ]
 Deadline = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Hold only as many nodes as it takes to end within this time.")

@@ -31,7 +31,7 @@ def simulate_flow(
     noise: Annotated[float, _option(_PLATFORM, "CV", "How far run times stray from the estimates, like 0.3.")] = 0.0,
     mtbf: Annotated[str | None, _option(_PLATFORM, "TIME", "Each node's mean time between failures.")] = None,
     fail: Annotated[list[str] | None, _option(_PLATFORM, "NODE@TIME", "A failure, like 0@5m. May be repeated.")] = None,
-    scheduler: Annotated[str, _option(_POLICY, "NAME", "list, batch, heft or locality.")] = "locality",
+    scheduler: Annotated[str, _option(_POLICY, "NAME", "list, batch, heft, locality or file.py:Class.")] = "locality",
     priority: Annotated[
         str | None, _option(_POLICY, "NAME", "Of list: order (default), critical-path, longest, shortest or deadline.")
     ] = None,

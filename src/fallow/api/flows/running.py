@@ -17,14 +17,14 @@ from fallow.formats.site import read_site, site_file
 from fallow.model.campaign import CampaignSpec
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.flow_options import FLOW_OPTIONS
-from fallow.model.settings import as_period_s, one_of
+from fallow.model.settings import as_period_s
 from fallow.model.status import CampaignStatus
-from fallow.policies.workflow.choice import SCHEDULERS
+from fallow.policies.workflow.choice import as_scheduler
 from fallow.store.home import Home
 
 log = logging.getLogger("fallow")
 
-_OWN_CHECKS = {"scheduler": one_of("scheduler", *SCHEDULERS), "deadline": as_period_s}
+_OWN_CHECKS = {"scheduler": as_scheduler, "deadline": as_period_s}
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.plugins import anchored, find_plugin
 from fallow.policies.workflow.batches import Batches
 from fallow.policies.workflow.elastic import MergedLoop, SeparateLoops
 from fallow.policies.workflow.graham import PRIORITIES, ListScheduler
+from fallow.policies.workflow.guarded import Guarded
 from fallow.policies.workflow.heft import Heft
 from fallow.policies.workflow.locality import Locality
 from fallow.policies.workflow.observation import FlowPolicy
@@ -29,9 +31,22 @@ class FlowPolicyOptions:
     linger_s: float | None = None  # How long an unused node stays. None: as long as a node takes to start.
 
 
+def as_scheduler(value: object) -> str:
+    """A name under which the driver finds the scheduler too."""
+    name = str(value)
+    if name not in SCHEDULERS:
+        _own_scheduler(name)
+    return anchored(name)
+
+
+def _own_scheduler(name: str) -> FlowPolicy:
+    # The built-in ones are made elsewhere, and listed here to be suggested.
+    built_in = dict.fromkeys(SCHEDULERS, "")
+    return Guarded(find_plugin(name, what="scheduler", built_in=built_in, group="fallow.workflow"), name)
+
+
 def make_flow_policy(options: FlowPolicyOptions) -> FlowPolicy:
     for what, name, known in (
-        ("scheduler", options.scheduler, SCHEDULERS),
         ("offline scheduler", options.offline, OFFLINE_SCHEDULERS),
         ("priority", options.priority, tuple(PRIORITIES)),
         ("arrangement of the loops", options.loops, LOOPS),
@@ -44,8 +59,10 @@ def make_flow_policy(options: FlowPolicyOptions) -> FlowPolicy:
     policy: FlowPolicy
     if name == "list":
         policy = ListScheduler(options.priority)
-    else:
+    elif name in OFFLINE_SCHEDULERS:
         policy = Heft() if name == "heft" else Locality(options.is_elastic)
+    else:
+        policy = _own_scheduler(name)
     if options.is_elastic and options.loops == "merged":
         policy = MergedLoop(policy, options.linger_s)
     elif options.is_elastic:

@@ -12,6 +12,7 @@ After a restart, make a new tracker and policy, add the nodes and the workflow, 
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from fallow.model.errors import InputError
 from fallow.model.workflow import Workflow
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation, Placement
 from fallow.policies.workflow.state import (
@@ -26,8 +27,11 @@ from fallow.policies.workflow.state import (
 )
 
 
-class PolicyFault(Exception):
+class PolicyFault(InputError):
     """A decision that cannot be carried out."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the scheduler broke a rule: {cause}", "see the docstring of FlowPolicy.step")
 
 
 def _shifted(lists: Sequence[Sequence[int]], by: int) -> Sequence[Sequence[int]]:

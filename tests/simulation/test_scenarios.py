@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import os
 import statistics
 from pathlib import Path
 
@@ -166,6 +167,7 @@ def test_every_example_runs():
     results = {path.stem: simulate(path).result for path in Path("here").glob("*.toml")}
 
     assert set(results) == {"site", "thesis", "outages", "own_scheduler", "harvest", "file_server", "power"}
+    assert os.access("here/deadline/heat.py", os.X_OK) and Path("here/phylogeny/species.csv").exists()
     assert not any(result["notes"] for result in results.values())
     assert results.pop("file_server")["harvest"]["tasks_done"] > 0
     assert all(result["jobs"] >= 600 for result in results.values())

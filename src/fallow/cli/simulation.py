@@ -198,11 +198,11 @@ def generate(
         _write_workload({"generator": {}}, out, format_name, given, force=force, as_json=as_json)
 
 
-@app.command(rich_help_panel=_PANEL)
+@app.command(rich_help_panel="Run campaigns")
 def examples(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put them.")] = Path("fallow-examples"),
 ) -> None:
-    """Write example scenarios, a scheduler and a Slurm cluster's dumps into a folder."""
+    """Write examples into a folder: campaigns, a workflow, scenarios and a Slurm cluster's dumps."""
     from fallow.api.simulating.workloads import write_examples
 
     if kept := write_examples(folder):
@@ -210,13 +210,12 @@ def examples(
     show(
         f"The examples are in {folder}. Try:\n"
         f"  cd {shlex.quote(str(folder))}\n"
-        "  fallow simulate site.toml --out site && fallow report site   # a Slurm cluster, replayed\n"
-        "  fallow simulate outages.toml                                 # failures and a reservation\n"
-        "  fallow simulate harvest.toml                                 # tasks in the idle time\n"
-        "  fallow simulate file_server.toml                             # tasks that share a file server\n"
-        "  fallow simulate power.toml                                   # idle nodes switched off\n"
-        "  fallow simulate own_scheduler.toml                           # a scheduler from a file\n"
-        "  fallow sweep thesis.toml --vary scheduler.policy=fcfs,easy,conservative --seeds 5"
+        "  fallow run --file logistic/campaign.toml         # a campaign of 100 tasks\n"
+        "  fallow flow run phylogeny/flow.toml              # a workflow\n"
+        "  fallow estimate site.toml                        # what a Slurm cluster could yield\n"
+        "  fallow simulate harvest.toml --out run           # tasks in a cluster's idle time\n"
+        "  fallow report run                                # that run, drawn\n"
+        "Each other .toml file there is a scenario too. Like deadline/heat.py, it says at its top what it shows."
     )
 
 

@@ -16,6 +16,9 @@ from fallow.model.errors import InputError, unknown_name
 from fallow.sim.building import workload_and_platform
 from fallow.sim.selection import select_jobs
 
+# By pattern, since a checkout also holds whatever the examples wrote when they were run there.
+_PROGRAM_FILES = ("*/*.py", "*/*.toml", "phylogeny/species.csv", "blast/prepare", "blast/serial")
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -53,10 +56,24 @@ def write_examples(folder: Path) -> list[str]:
     shipped = files("fallow.sim").joinpath("example_files").iterdir()
     texts = {entry.name: entry.read_text(encoding="utf-8") for entry in shipped if entry.is_file()}
     kept = []
-    for name, text in sorted((texts | example_site_files()).items()):
+    for name, text in sorted((texts | example_site_files() | _example_programs()).items()):
         if (folder / name).exists():
             kept.append(name)
             continue
         with replacing(folder / name) as file:
             file.write(text)
+        if text.startswith("#!"):
+            mode = (folder / name).stat().st_mode
+            (folder / name).chmod(mode | (mode & 0o444) >> 2)
     return kept
+
+
+def _example_programs() -> dict[str, str]:
+    """The checkout's `examples/`, which a wheel has inside the package."""
+    package = Path(str(files("fallow")))
+    top = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
+    return {
+        f"{path.parent.name}/{path.name}": path.read_text(encoding="utf-8")
+        for pattern in _PROGRAM_FILES
+        for path in top.glob(pattern)
+    }

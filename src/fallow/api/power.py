@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from fallow.clusters.exchange import LocalExchange
-from fallow.clusters.kinds import scheduler_of_login_node
 from fallow.clusters.oar import client as oar_client
 from fallow.clusters.oar.power import OAR_CONF, OarPower, SiteCommands
 from fallow.clusters.power_switch import PowerSwitch, SwitchRefused
+from fallow.clusters.presence import scheduler_of_login_node
 from fallow.clusters.slurm import client as slurm_client
 from fallow.clusters.slurm.power import SlurmPower
 from fallow.formats.scenarios.power_sections import PowerSection

@@ -8,6 +8,7 @@ import typer
 
 from fallow.cli.arguments import JsonFlag
 from fallow.cli.completing import cluster_names
+from fallow.cli.findings import show_findings
 from fallow.cli.flags import pairs
 from fallow.cli.output import EXIT_FAILED, say, show, show_json, show_table
 from fallow.model.units import parse_duration_s
@@ -128,8 +129,7 @@ def check(
     if as_json:
         show_json({"name": name, "ok": is_usable, "findings": [dataclasses.asdict(finding) for finding in findings]})
     else:
-        for finding in findings:
-            show(f"{finding.level:<8} {finding.topic:<12} {finding.text}")
+        show_findings(findings)
     if not is_usable:
         raise typer.Exit(EXIT_FAILED)
 

@@ -17,6 +17,7 @@ _COMMAND_MODULES = (
     "watching",
     "steering",
     "clusters",
+    "doctor",
     "driving",
     "cigri",
     "notifying",

@@ -40,6 +40,6 @@ def start(
 def run(as_job_on: Annotated[str | None, typer.Option(hidden=True)] = None) -> None:
     """Be the driver, in the foreground, until there is nothing left to do."""
     from fallow.api import driving
-    from fallow.clusters.kinds import own_job_id
+    from fallow.clusters.presence import own_job_id
 
     driving.run_driver(as_job_on, own_job_id() if as_job_on else None)

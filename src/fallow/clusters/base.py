@@ -54,11 +54,14 @@ class KnownJob:
     id: str | None
 
 
+Level = Literal["ok", "note", "warning", "problem"]
+
+
 @dataclass(frozen=True)
 class Finding:
-    """One line of `fallow cluster check`."""
+    """One line of `fallow doctor` or `fallow cluster check`."""
 
-    level: Literal["ok", "note", "warning", "problem"]
+    level: Level
     topic: str
     text: str
 

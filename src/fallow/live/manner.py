@@ -35,6 +35,10 @@ _LOCAL_FILE_SYSTEMS = {
 _SSH_HORIZON_S, _SSH_READ_S = 3.0, 0.5
 
 
+def is_local_file_system(kind: str) -> bool:
+    return kind in _LOCAL_FILE_SYSTEMS
+
+
 def _surroundings(scheduler: Scheduler) -> "Surroundings | None":
     return getattr(scheduler.exchange, "surroundings", None)
 
@@ -54,7 +58,7 @@ def manner_of(home: Home, scheduler: Scheduler, site: Site, away_s: float | None
     """`away_s` is the time until the next driver, if this one runs a single cycle."""
     settings = scheduler.settings
     folder, file_system = bundles_folder(home, scheduler)
-    is_networked = scheduler.is_batch and file_system not in _LOCAL_FILE_SYSTEMS
+    is_networked = scheduler.is_batch and not is_local_file_system(file_system)
     cycle_s = settings.cycle_s or scheduler.default_cycle_s
     horizon_s = 20.0 if is_networked else 2.0 if scheduler.is_batch else 1.0
     return Manner(

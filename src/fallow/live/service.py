@@ -18,6 +18,7 @@ from typing import Any
 from fallow.clusters.base import Scheduler
 from fallow.clusters.kinds import open_scheduler
 from fallow.formats.site import site_file
+from fallow.live.background import in_background
 from fallow.live.courier import Courier
 from fallow.live.driver import Driver
 from fallow.model.settings import ClusterSettings
@@ -43,19 +44,11 @@ class RealSurroundings:
         return open_scheduler(settings)
 
     def in_background(self, work: Callable[[], Any]) -> "Future[Any]":
-        """In a thread that cannot keep the process alive: a scheduler's command may hang for a long time."""
-        future: Future[Any] = Future()
+        return in_background(work, then=self._wake_up)
 
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-            with contextlib.suppress(OSError):
-                self._wake.send(b"!")
-
-        threading.Thread(target=run, daemon=True).start()
-        return future
+    def _wake_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._wake.send(b"!")
 
     def ring(self, bell: str) -> None:
         self._bell.ring(bell)

@@ -3,7 +3,7 @@
 import functools
 import glob
 import os
-from typing import Dict, Iterator, Optional, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Set, Tuple
 
 from .processes import TICKS_PER_S, read_text
 
@@ -84,9 +84,14 @@ def visible_gpus() -> int:
 
 @functools.lru_cache()
 def file_system_of(path: str) -> str:
+    return mount_of(path)[0]
+
+
+def mount_of(path: str) -> Tuple[str, List[str]]:
+    """The kind of file system that holds `path`, and its options."""
     path, mounts = os.path.realpath(path), [line.split() for line in read_text("/proc/self/mounts").splitlines()]
-    above = [(len(mount[1]), order, mount[2]) for order, mount in enumerate(mounts) if _is_within(path, mount[1])]
-    return max(above)[2] if above else "unknown"
+    above = [(len(mount[1]), order, mount) for order, mount in enumerate(mounts) if _is_within(path, mount[1])]
+    return (max(above)[2][2], max(above)[2][3].split(",")) if above else ("unknown", [])
 
 
 def _is_within(path: str, mount_point: str) -> bool:

@@ -66,6 +66,12 @@ def _drafted(path: Path, data: bytes) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def try_writing(folder: Path) -> None:
+    """Raises OSError unless a small file reaches the disk."""
+    with _drafted(folder / "trial", bytes(4096)):
+        pass
+
+
 def create_whole(path: Path, data: bytes) -> bool:
     """Create the file with all its content at once. False if it exists: of several who try, one wins."""
     with _drafted(path, data) as draft:

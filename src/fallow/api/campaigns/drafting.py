@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from fallow.api.campaigns import per_cluster
 from fallow.api.campaigns.protection import protected_terms
 from fallow.api.clusters import remote
-from fallow.clusters.kinds import open_scheduler, scheduler_of_login_node
+from fallow.clusters.kinds import open_scheduler
+from fallow.clusters.presence import scheduler_of_login_node
 from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
 from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values

@@ -109,14 +109,14 @@ def list_clusters() -> dict[str, dict[str, Any]]:
     return {name: stored.read_written(home, name) for name in stored.names(home)}
 
 
-def check_cluster(name: str, *, wait_s: float = 120.0, submits: bool = True) -> list[Finding]:
+def check_cluster(name: str, *, wait_s: float = 120.0, submits: bool = True, may_prompt: bool = True) -> list[Finding]:
     """Read the cluster's configuration and, with `submits`, run one small job there."""
     home, site = Home.find(), read_site(site_file())
     scheduler = open_scheduler(stored.read(home, name, site))
     findings = []
     try:
         if scheduler.settings.ssh:
-            findings.append(remote.connect(home, scheduler))
+            findings.append(remote.connect(home, scheduler, may_prompt=may_prompt))
             site = stored.remote_site(home, name)
         findings += scheduler.inspect()
         if site.stop is not None:

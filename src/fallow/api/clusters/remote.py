@@ -75,7 +75,7 @@ def allow_another_try(settings: ClusterSettings) -> None:
         _ssh_of(settings).allow_another_try()
 
 
-def connect(home: Home, scheduler: Scheduler) -> Finding:
+def connect(home: Home, scheduler: Scheduler, *, may_prompt: bool = True) -> Finding:
     """Reach the host, letting ssh ask if there is someone to answer. Raises ClusterUnavailable."""
     ssh = _ssh_of(scheduler.settings)
     ssh.allow_another_try()
@@ -83,7 +83,8 @@ def connect(home: Home, scheduler: Scheduler) -> Finding:
     try:
         look_around(home, scheduler)
     except LoginNeeded:
-        if not (sys.stdin is not None and sys.stdin.isatty()) and os.environ.get("SSH_ASKPASS_REQUIRE") != "force":
+        can_ask = (sys.stdin is not None and sys.stdin.isatty()) or os.environ.get("SSH_ASKPASS_REQUIRE") == "force"
+        if not (may_prompt and can_ask):
             raise
         ssh.log_in()
         look_around(home, scheduler)

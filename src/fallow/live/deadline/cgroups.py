@@ -162,6 +162,16 @@ def can_make_v2() -> bool:
     return _place_in_v2("") is not None
 
 
+def likeliest_actuator() -> str:
+    """The one that a program started now would get. Nothing is made to find out."""
+    if can_make_v2():
+        return "cgroup-v2"
+    if scope_command():
+        return "systemd"
+    found = own_cgroup(1)
+    return "cgroup-v1" if found and os.access(found[1], os.W_OK) else "signals"
+
+
 def _place_in_v2(root: str) -> tuple[str, str] | None:
     """The parent for a new cgroup, and this process's own: the new one goes beneath its own, or else beside it.
 

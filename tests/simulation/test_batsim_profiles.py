@@ -179,6 +179,13 @@ def test_an_mpi_trace_takes_what_its_messages_and_flops_do(ranks, end_s):
     assert ends(trace(*ranks), platform()) == approx([end_s])
 
 
+def test_a_usage_trace_draws_what_its_share_of_the_cores_does():
+    write("0.txt", "0 m_usage 1.0 1e9\n0 m_usage 0.5 2e9\n0 m_usage 0.0 1e9\n")
+    jobs = workload({}, p={"type": "usage_trace", "trace": write("traces.txt", "0.txt\n")})
+    (run,) = runs(jobs, platform(POWERED.replace("<cluster", '<cluster core="4"'))).values()
+    assert (run.end_s, run.energy_j) == approx((4, 200 + 2 * 160 + 140))
+
+
 @pytest.mark.parametrize(
     ("ranks", "complaint"),
     [
@@ -195,7 +202,9 @@ def test_a_bad_trace_is_refused(ranks, complaint):
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [
-        (CLUSTER.format('topology="TORUS"'), "p.xml:3: the topology TORUS is not simulated"),
+        (CLUSTER.format('topology="TORUS" topo_parameters="2,3"'), "p.xml:3: the TORUS is for 6 hosts"),
+        (CLUSTER.format('topology="FAT_TREE" topo_parameters="2;4;1;1"'), "do not describe a FAT_TREE"),
+        (CLUSTER.format('topology="RING" topo_parameters="4"'), "p.xml:3: unknown topology 'RING'"),
         (CLUSTER.format('bb_bw="1GB"'), "p.xml:3: the bandwidth '1GB' is malformed"),
         (HOSTS + '\n<route src="a" dst="b"><link_ctn id="x"/></route>', "p.xml:4: unknown link 'x'"),
         (HOSTS + '\n<host id="a" speed="1f"/>', "p.xml:4: the name 'a' is used twice"),
@@ -207,8 +216,8 @@ def test_what_a_platform_lacks_is_named(body, complaint):
 
 
 def test_delays_run_on_a_platform_whose_network_is_not_simulated():
-    result = simulate(workload({}, p=delay(5)), {"platform.file": platform(CLUSTER.format('topology="TORUS"'))}).result
-    assert result["makespan_s"] == 5 and "TORUS is not simulated" in result["notes"][0]
+    result = simulate(workload({}, p=delay(5)), {"platform.file": platform(HOSTS, "Vivaldi")}).result
+    assert result["makespan_s"] == 5 and "'Vivaldi' is not simulated" in result["notes"][0]
 
 
 def test_a_parallel_task_needs_a_platform_and_its_own_number_of_hosts():
@@ -234,3 +243,12 @@ def test_a_local_placement_spares_a_job_the_link_between_clusters():
     jobs = workload({"res": 3, "profile": "d"}, {"res": 2}, p=ONE_WAY, d=delay(20))
     assert ends(jobs, hosts) == approx([20, 10])
     assert ends(jobs, hosts, {"scheduler.placement": "local"}) == approx([20, 1])
+
+
+def test_cabinets_and_host_links_meet_at_their_zones_backbone():
+    body = '<cabinet id="1" prefix="a" suffix="" radical="0-1" speed="1Gf" bw="100MBps" lat="1ms"/>'
+    body += '<cabinet id="2" prefix="master_host" suffix="" radical="0" speed="1Gf" bw="100MBps" lat="0s"/>'
+    body += '<host id="b" speed="1Gf"/><link id="l" bandwidth="50MBps" latency="5ms" sharing_policy="SPLITDUPLEX"/>'
+    body += '<host_link id="b" up="l_UP" down="l_DOWN"/><backbone id="bb" bandwidth="1GBps" latency="2ms"/>'
+    (run,) = runs(workload({"res": 3}, {"res": 4}, p=homogeneous(0, 1e8)), platform(body, "Cluster")).values()
+    assert run.end_s == approx(0.008 + 2e8 / 50e6)

@@ -10,6 +10,7 @@ from pytest import approx
 
 from fallow.simulation import simulate
 from simulation.batsim_support import (
+    CLUSTER,
     REFERENCE,
     assert_same_table,
     delay,
@@ -24,13 +25,14 @@ from simulation.support import fallow, refusal
 
 
 @contextmanager
-def pybatsim(name):
+def pybatsim(name, *options):
     """The address of one of its schedulers, as installed."""
     if not importlib.util.find_spec("batsim"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pybatsim 3.2.1, which make test installs")
     with tempfile.TemporaryDirectory() as folder:
         address = f"ipc://{folder}/s"
         command = [sys.executable, "-m", "batsim.cmds.launcher", name, "-s", address, "-v", "error", "-t", "120000"]
+        command += options
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         try:
             yield address
@@ -60,6 +62,73 @@ def test_pybatsims_schedulers_run_every_job(name):
     with pybatsim(name) as address:
         settings = {"platform.file": str(folder / "platform.xml"), "protocol.socket": address}
         assert simulate(folder / "workload.json", settings).result["jobs"] == 40
+
+
+def with_storages(*names):
+    """The cluster's hosts reach each storage through a link of its own, of 10 MB/s for the first and so on."""
+    body = CLUSTER.format("")
+    for number, name in enumerate(names, 1):
+        body += f'<zone id="at_{name}" routing="Full"><host id="{name}" speed="0f"><prop id="role" value="storage"/>'
+        body += f'</host></zone><link id="{name}" bandwidth="{10 * number}MBps"/>'
+        body += (
+            f'<zoneRoute src="c" dst="at_{name}" gw_src="nc_router" gw_dst="{name}"><link_ctn id="{name}"/></zoneRoute>'
+        )
+    return platform(body)
+
+
+def test_pybatsims_bebida_adds_io_to_each_step_and_molds_a_sequence():
+    def step(flops, size_bytes):
+        return {"type": "parallel_homogeneous_total", "cpu": flops, "com": 0, "io_reads": size_bytes, "io_writes": 0}
+
+    jobs = workload({"res": 8}, p={"type": "composed", "seq": ["a", "b"]}, a=step(4e9, 1e8), b=step(8e9, 0))
+    settings = {"platform.file": with_storages("pfs"), "protocol.dynamic_jobs": True, "protocol.forward_profiles": True}
+    with pybatsim("schedBebida", "-o", '{"variant": "pfs"}') as address:
+        outcome = simulate(jobs, settings | {"protocol.socket": address})
+    assert times(outcome) == {"1": (0, approx(10 + 2), "0-3")}
+
+
+@pytest.mark.parametrize(("storage", "end_s"), [(4, 10), (5, 5)])
+def test_the_scheduler_chooses_a_jobs_storage(storage, end_s):
+    def decide(kind, data, now_s):
+        if kind == "JOB_SUBMITTED":
+            return [event(0, "EXECUTE_JOB", job_id="w0!1", alloc="0", storage_mapping={"near": storage})]
+        return []
+
+    jobs = workload({}, p={"type": "parallel_homogeneous_pfs", "bytes_to_write": 1e8, "storage": "near"})
+    with scheduler(decide) as (settings, _):
+        outcome = simulate(jobs, settings | {"platform.file": with_storages("s1", "s2")})
+    assert times(outcome) == {"1": (0, end_s, "0")}
+
+
+def test_a_job_whose_states_the_scheduler_sets_runs_from_one_to_the_other():
+    def decide(kind, data, now_s):
+        if kind == "JOB_SUBMITTED":
+            states = {"w0!1": ["RUNNING", "COMPLETED_FAILED"], "w0!2": ["REJECTED"]}[data["job_id"]]
+            first_s = 3 if len(states) > 1 else 9
+            changes = enumerate(states)
+            return [
+                event(first_s + 4 * n, "CHANGE_JOB_STATE", job_id=data["job_id"], job_state=it) for n, it in changes
+            ]
+        return []
+
+    with scheduler(decide) as (settings, _):
+        simulate(workload({}, {}, p=delay(100)), settings, out="out", out_format="batsim")
+    assert [(row["final_state"], row["starting_time"], row["finish_time"]) for row in rows("out/out_jobs.csv")] == [
+        ("COMPLETED_FAILED", "3.000000", "7.000000"),
+        ("REJECTED", "", ""),
+    ]
+
+
+def test_a_killed_sequence_of_delays_tells_its_step():
+    def decide(kind, data, now_s):
+        if kind == "JOB_SUBMITTED":
+            return [event(0, "EXECUTE_JOB", job_id="w0!1", alloc="0"), event(25, "KILL_JOB", job_ids=["w0!1"])]
+        return []
+
+    with scheduler(decide) as (settings, heard):
+        simulate(workload({}, p={"type": "composed", "seq": ["d"], "repeat": 4}, d=delay(10)), settings)
+    (progress,) = [it["data"]["job_progress"]["w0!1"] for it in heard if it["type"] == "JOB_KILLED"]
+    assert (progress["current_task_index"], progress["current_task"]) == (2, {"profile_name": "d", "progress": 0.5})
 
 
 def test_power_states_give_batsims_energy_and_files():

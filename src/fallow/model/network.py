@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from msgspec import Struct
 
 from fallow.model.errors import InputError
+from fallow.model.topologies import Passage, Topology
 
 _MOST_KEPT_ROUTES = 200_000
 
@@ -49,6 +50,32 @@ class Hop(Struct, frozen=True):
 
 
 @dataclass(eq=False)
+class Fabric:
+    """The network of a cluster that is not flat. Its links are made as routes first need them."""
+
+    topology: Topology
+    numbers: dict[str, int]  # of its hosts
+    cable: Link
+    is_split: bool
+    limiter: Link | None
+    _links: dict[Passage, Link] = field(default_factory=dict)
+
+    def route(self, source: str, target: str) -> tuple[Link, ...]:
+        """As in SimGrid, the cluster's router is no distance from any host."""
+        if source not in self.numbers or target not in self.numbers:
+            return ()
+        return tuple(filter(None, map(self._link, self.topology.route(self.numbers[source], self.numbers[target]))))
+
+    def _link(self, passage: Passage) -> Link | None:
+        if passage.kind == "down" and not self.is_split:
+            passage = passage._replace(kind="up")
+        model = self.limiter if passage.kind == "limiter" else self.cable
+        if model and passage not in self._links:
+            self._links[passage] = Link(passage.cables * model.bytes_per_s, model.latency_s)
+        return self._links.get(passage)
+
+
+@dataclass(eq=False)
 class Zone:
     name: str
     parent: "Zone | None"
@@ -58,6 +85,7 @@ class Zone:
     # Only in a cluster: for each host, the links on the way to the backbone and on the way back from it.
     spokes: dict[str, tuple[tuple[Link, ...], tuple[Link, ...]]] = field(default_factory=dict)
     backbone: tuple[Link, ...] = ()
+    fabric: Fabric | None = None
     properties: dict[str, str] = field(default_factory=dict)
 
 
@@ -85,11 +113,14 @@ class Network:
         return links
 
     def switches(self) -> list[list[int]]:
-        """The compute hosts of each cluster, and of each group of other hosts that are at most two links apart."""
-        groups: dict[Zone | str, list[int]] = {}
+        """The compute hosts at each switch of a cluster, and each group of others that are at most two links apart."""
+        groups: dict[tuple[Zone, int] | str, list[int]] = {}
         for number, host in enumerate(self.hosts[: self.compute_hosts]):
-            key: Zone | str = self.zone_of[host.name]
-            if not self.zone_of[host.name].spokes:
+            zone = self.zone_of[host.name]
+            key: tuple[Zone, int] | str = zone, 0
+            if zone.fabric:
+                key = zone, zone.fabric.numbers[host.name] // zone.fabric.topology.hosts_per_switch
+            elif not zone.spokes:
                 near = (it for it in groups if isinstance(it, str) and len(self.route(it, host.name)) <= 2)
                 key = next(near, host.name)
             groups.setdefault(key, []).append(number)
@@ -103,8 +134,10 @@ class Network:
         if source == target:
             if hop := zone.hops[source].get(target):
                 return hop.links
-            if not zone.spokes:
+            if not zone.spokes and not zone.fabric:
                 return (_LOOPBACK,)
+        if zone.fabric:
+            return zone.fabric.route(source, target)
         if zone.spokes:
             up, down = zone.spokes.get(source, ((), ()))[0], zone.spokes.get(target, ((), ()))[1]
             return tuple(dict.fromkeys((*up, *zone.backbone, *down)))

@@ -57,14 +57,18 @@ class Profiles:
             self.outlines[name] = self._outline(name, profile, depth)
         return self.outlines[name]
 
+    def take(self, name: str, trace: kinds.Trace) -> None:
+        """One that was read already, since traces can be large."""
+        self.parsed[name], self.outlines[name] = trace, self._outline(name, trace, 0)
+
     def runnable(self) -> dict[str, Profile]:
         """The profiles used so far, with each sequence of mere delays as one delay."""
-        return {
-            name: kinds.Delay(it.delays_s, return_code=it.return_code)
-            if it.is_plain and not it.flops and isinstance(self.parsed[name], kinds.Composed)
-            else self.parsed[name]
-            for name, it in self.outlines.items()
-        }
+        return {name: self.shortened(name) for name in self.outlines}
+
+    def shortened(self, name: str) -> Profile:
+        whole, profile = self.outlines[name], self.parsed[name]
+        is_delay = whole.is_plain and not whole.flops and isinstance(profile, kinds.Composed)
+        return kinds.Delay(whole.delays_s, return_code=whole.return_code) if is_delay else profile
 
     def _outline(self, name: str, profile: Profile, depth: int) -> Outline:
         code = profile.return_code

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from fallow.formats.batsim.simgrid_power import host_of, power_model
+from fallow.formats.batsim.simgrid_topologies import topology_of
 from fallow.formats.batsim.simgrid_units import bytes_per_s, latency_s
 from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.limits import MAX_NESTING, MAX_NODES
-from fallow.model.network import Hop, Host, Link, Network, Zone
+from fallow.model.network import Fabric, Hop, Host, Link, Network, Zone
 from fallow.model.platform import Node, Platform
 
 _HOST_TAGS = ("host", "peer", "cluster", "cabinet")
-_ROUTE_TAGS = ("route", "zoneRoute", "ASroute")
+_ROUTE_TAGS = ("route", "zoneRoute", "ASroute", "ASRoute", "host_link")
 _SEARCHED_ROUTINGS = ("floyd", "dijkstra", "dijkstracache")
 _SHARINGS = ("SHARED", "SPLITDUPLEX", "FULLDUPLEX", "FATPIPE")
 _ROLES = ("master", "storage", "compute_node", "")
@@ -86,10 +87,13 @@ class _Reader:
         network = self._network
         for element, zone in self._routes:
             try:
-                self._add_route(element, zone)
+                (self._add_host_link if element.tag == "host_link" else self._add_route)(element, zone)
             except InputError as error:
                 raise error.at(network.file, element.line) from None
-        hosts = sorted((host for host in self._hosts if host.name != "master_host"), key=lambda host: host.name)
+        has_master = any(host.name == "master_host" or host.properties.get("role") == "master" for host in self._hosts)
+        # A cluster or a cabinet numbers even a lone host. Batsim is then told its name by an option.
+        master = "master_host" if has_master else "master_host0"
+        hosts = sorted((host for host in self._hosts if host.name != master), key=lambda host: host.name)
         network.hosts = [host for host in hosts if host.properties.get("role") not in ("master", "storage")]
         network.compute_hosts = len(network.hosts)
         network.hosts += [host for host in hosts if host.properties.get("role") == "storage"]
@@ -102,7 +106,7 @@ class _Reader:
                 self._leave_aside(element, f"the attribute {key}")
         if tag in ("zone", "AS"):
             routing = attributes.get("routing", "Full")
-            if routing.lower() not in ("full", "none", *_SEARCHED_ROUTINGS):
+            if routing.lower() not in ("full", "none", "cluster", *_SEARCHED_ROUTINGS):
                 self._leave_aside(element, f"the routing {routing[:40]!r}")
             inner = self._zone(element, zone)
             inner.is_searched, inner.properties = routing.lower() in _SEARCHED_ROUTINGS, element.properties()
@@ -111,10 +115,13 @@ class _Reader:
             self._add_hosts(element, zone)
         elif tag == "router":
             self._place(element.need("id"), zone)
-        elif tag == "link":
+        elif tag in ("link", "backbone"):
             if element.need("id") in self._links:
                 raise InputError(f"the link {element.need('id')!r} is declared twice", "give each its own id")
-            self._links[element.need("id")] = self._link(element, "bandwidth", "latency", "sharing_policy", "SHARED")
+            ways = self._link(element, "bandwidth", "latency", "sharing_policy", "SHARED")
+            self._links[element.need("id")] = ways
+            if tag == "backbone":
+                zone.backbone = ways[:1]
         elif tag in _ROUTE_TAGS:
             self._routes.append((element, zone))
         elif tag == "config":
@@ -135,6 +142,8 @@ class _Reader:
             zone = self._zone(element, zone)
             zone.properties = host.properties
             self._wire_cluster(element, zone, names)
+        elif element.tag == "cabinet" and "bw" in element.attributes:
+            self._add_spokes(element, zone, names)
         elif element.tag != "host":
             self._leave_aside(element, f"the network of a <{element.tag}>")
         for name in names:
@@ -145,21 +154,31 @@ class _Reader:
         given = element.attributes
         router = f"{given.get('prefix', '')}{zone.name}_router{given.get('suffix', '')}"
         self._network.zone_of[given.get("router_id") or router] = zone
-        if given.get("topology", "FLAT") != "FLAT":
-            self._leave_aside(element, f"the topology {given['topology'][:40]}")
         if "bw" not in given:
             self._leave_aside(element, "the network of a cluster with no bw")
             return
-        if given.get("bb_bw", "0").strip("0 "):
-            zone.backbone = self._link(element, "bb_bw", "bb_lat", "bb_sharing_policy", "SHARED")[:1]
+        limiter = Link(bytes_per_s(given["limiter_link"]), 0.0) if _is_set(given, "limiter_link") else None
+        if given.get("topology", "FLAT") == "FLAT":
+            self._add_spokes(element, zone, names, limiter)
+            if _is_set(given, "bb_bw"):
+                zone.backbone = self._link(element, "bb_bw", "bb_lat", "bb_sharing_policy", "SHARED")[:1]
+        else:
+            topology = topology_of(given["topology"], element.need("topo_parameters"), len(names))
+            up, down = self._link(element, "bw", "lat", "sharing_policy", "SPLITDUPLEX")
+            numbers = {name: number for number, name in enumerate(names)}
+            zone.fabric = Fabric(topology, numbers, up, up is not down, limiter)
+            if _is_set(given, "bb_bw"):
+                self.notes.append(f"{self._network.file}:{element.line}: only a flat cluster has a backbone.")
+        if _is_set(given, "loopback_bw"):
+            loopback = self._link(element, "loopback_bw", "loopback_lat", "", "FATPIPE")[0]
+            for name in names:
+                zone.hops[name][name] = Hop((replace(loopback),))
+
+    def _add_spokes(self, element: _Element, zone: Zone, names: list[str], limiter: Link | None = None) -> None:
         up, down = self._link(element, "bw", "lat", "sharing_policy", "SPLITDUPLEX")
-        limiter = [Link(bytes_per_s(given["limiter_link"]), 0.0)] if given.get("limiter_link") else []
-        loopback = self._link(element, "loopback_bw", "loopback_lat", "", "FATPIPE") if given.get("loopback_bw") else ()
         for name in names:
-            own_limiter, own_up = tuple(map(replace, limiter)), replace(up)
+            own_limiter, own_up = (replace(limiter),) if limiter else (), replace(up)
             zone.spokes[name] = ((*own_limiter, own_up), (own_up if up is down else replace(down), *own_limiter))
-            if loopback:
-                zone.hops[name][name] = Hop((replace(loopback[0]),))
 
     def _link(self, element: _Element, bandwidth: str, latency: str, sharing: str, default: str) -> tuple[Link, Link]:
         policy = element.attributes.get(sharing, default)
@@ -168,6 +187,20 @@ class _Reader:
         speed = bytes_per_s(element.need(bandwidth).partition(",")[0])
         link = Link(speed, latency_s(element.attributes.get(latency) or "0"), policy == "FATPIPE")
         return link, replace(link) if policy.endswith("DUPLEX") else link
+
+    def _ways(self, name: str) -> tuple[Link, Link]:
+        """Each half of a split link also has a name of its own."""
+        whole, _, half = name.rpartition("_")
+        if name not in self._links and whole in self._links and half in ("UP", "DOWN"):
+            return self._links[whole][half == "DOWN"], self._links[whole][half == "DOWN"]
+        if name not in self._links:
+            raise unknown_name("link", name, self._links)
+        return self._links[name]
+
+    def _add_host_link(self, element: _Element, zone: Zone) -> None:
+        if self._network.zone_of.get(name := element.need("id")) is not zone:
+            raise InputError(f"the zone has no host {name[:60]!r}", "name one of its own")
+        zone.spokes[name] = (self._ways(element.need("up"))[:1], self._ways(element.need("down"))[1:])
 
     def _add_route(self, element: _Element, zone: Zone) -> None:
         source, target, known = element.need("src"), element.need("dst"), self._network.zone_of
@@ -183,9 +216,10 @@ class _Reader:
                 raise InputError(f"the gateway {gateway} is not in the zone {end}", "name one of its hosts or routers")
         there, back = [], []
         for step in element.children:
-            if step.need("id") not in self._links:
-                raise unknown_name("link", step.need("id"), self._links).at(self._network.file, step.line)
-            ways, is_down = self._links[step.need("id")], step.attributes.get("direction") == "DOWN"
+            try:
+                ways, is_down = self._ways(step.need("id")), step.attributes.get("direction") == "DOWN"
+            except InputError as error:
+                raise error.at(self._network.file, step.line) from None
             there.append(ways[is_down])
             back.append(ways[not is_down])
         zone.hops[source][target] = Hop(tuple(there), *gateways)
@@ -207,6 +241,11 @@ class _Reader:
         if all(error.cause != cause for error in unsupported):
             remedy = "describe the platform without it, or use delay profiles"
             unsupported.append(InputError(cause, remedy, path=self._network.file, line=element.line))
+
+
+def _is_set(attributes: dict[str, str], key: str) -> bool:
+    """A cluster's optional link is left out by a bandwidth of zero too."""
+    return not re.fullmatch(r"(0[0.]*[A-Za-z]*)?", attributes.get(key, "").strip())
 
 
 def _host_names(element: _Element, room: int) -> list[str]:

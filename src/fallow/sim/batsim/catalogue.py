@@ -1,6 +1,7 @@
 """The jobs and profiles that an external scheduler knows of, by their names in the protocol."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from fallow.formats.batsim.workload import job_of
 from fallow.formats.writing import plain_number
 from fallow.model.errors import InputError
 from fallow.model.jobs import COMPLETED, LoggedJob, Workload
-from fallow.model.profiles import Profile
+from fallow.model.profiles import Profile, Trace
 
 STATIC = "w0"
+_MOST_STEPS_TOLD = 10_000
 
 
 @dataclass(eq=False)
@@ -25,6 +27,8 @@ class Entry:
     extra_fields: dict[str, Any] = field(default_factory=dict)
     # Or waiting, running or over.
     stage: str = "yet to be submitted"
+    # When the scheduler declared it running, on no host.
+    declared_start_s: float | None = None
 
     @property
     def workload(self) -> str:
@@ -37,7 +41,10 @@ class Catalogue:
         self._workload = workload
         self._folder = Path(workload.name).parent
         self._profiles = {STATIC: Profiles(dict(workload.profiles), self._folder)}
-        self._runnable: dict[str, dict[str, Profile]] = {STATIC: dict(workload.parsed_profiles)}
+        self._runnable: dict[str, dict[str, Profile]] = {}
+        for name, profile in workload.parsed_profiles.items():
+            if isinstance(profile, Trace):
+                self._profiles[STATIC].take(name, profile)
 
     def add_static(self, job: LoggedJob) -> Entry:
         """A job from a log of another format gets a delay profile."""
@@ -70,16 +77,19 @@ class Catalogue:
         known = self._runnable.setdefault(workload, {})
         if profile not in known:
             profiles = self._profiles[workload]
-            before = len(profiles.outlines)
             profiles.outline(profile)
-            is_alone = len(profiles.outlines) <= before + 1 and profiles.entries[profile]["type"] == "delay"
-            known |= {profile: profiles.parsed[profile]} if is_alone else profiles.runnable()
+            for name in list(takewhile(lambda name: name not in known, reversed(profiles.outlines))):
+                # The scheduler is told at which step it killed a job, so sequences stay as they are if they can.
+                is_long = profiles.outlines[name].steps > _MOST_STEPS_TOLD
+                known[name] = profiles.shortened(name) if is_long else profiles.parsed[name]
         return known
 
     def is_moldable(self, entry: Entry) -> bool:
         """Whether the job may run on another number of hosts than it asked for."""
-        kind = self.descriptions(entry.workload)[entry.logged.profile]["type"]
-        return kind in ("parallel_homogeneous_total", "data_staging", "smpi")
+        descriptions = self.descriptions(entry.workload)
+        own = descriptions[entry.logged.profile]
+        parts = [descriptions[str(name)] for name in own["seq"]] if own["type"] == "composed" else [own]
+        return all(part["type"] in ("parallel_homogeneous_total", "data_staging", "smpi") for part in parts)
 
     def descriptions(self, workload: str) -> dict[str, Any]:
         return self._profiles[workload].entries

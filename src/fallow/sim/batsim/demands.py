@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
+from itertools import product
 
 from fallow.model.errors import InputError
 from fallow.model.network import Link, Network
@@ -61,12 +63,20 @@ def _add_all_pairs_in_a_cluster(demand: Demand, hosts: Sequence[int], size_bytes
     zone, others = network.zone_of[network.hosts[hosts[0]].name], len(hosts) - 1
     if not others or len(names) < len(hosts) or not all(name in zone.spokes for name in names):
         return False
-    demand.wait_for(route(network, hosts[0], hosts[1]), size_bytes)
+    # Cabinets may differ, and the longest route joins hosts that are among the farthest.
+    senders, receivers = (nlargest(2, names, key=lambda name: _latency_s(zone.spokes[name][way])) for way in (0, 1))
+    for source, target in product(senders, receivers):
+        if source != target:
+            demand.wait_for(network.route(source, target), size_bytes)
     demand.load(zone.backbone, size_bytes, len(hosts) * others)
     for name in names:
         for links in zone.spokes[name]:
             demand.load(links, size_bytes, others)
     return True
+
+
+def _latency_s(links: Sequence[Link]) -> float:
+    return sum([link.latency_s for link in links])
 
 
 def _storage(label: str, network: Network, storages: Mapping[str, int], *, takes_the_only_one: bool = False) -> int:

@@ -31,8 +31,8 @@ class Assignment:
     hosts: Sequence[int]
     file: str
     storages: Mapping[str, int] = field(default_factory=dict)
-    # A parallel task on other hosts that is merged into the job's.
-    io: tuple[Profile, Sequence[int]] | None = None
+    # A profile on other hosts that is merged into the job's: step by step, if both are sequences.
+    io: tuple[str, Sequence[int]] | None = None
     # Takes what the job tells the scheduler. None if no scheduler listens or answers.
     tell: Callable[[object], None] | None = None
 
@@ -55,7 +55,7 @@ class Execution:
         self._frames = [_Frame("", iter([job.profile]))]
         self._step = ""
         self._trace: Trace | None = None
-        self._demands: dict[str, Demand] = {}
+        self._demands: dict[tuple[str, str], Demand] = {}
         self._inbox: deque[str] = deque()
         self._arrival = Signal()
         self._processes.spawn(self._run()).waiters.append(on_end)
@@ -124,14 +124,28 @@ class Execution:
         if isinstance(profile, Trace):
             self._trace = profile
             return Replay(profile, job.hosts, self._network, self._processes).start()
-        if name not in self._demands:
-            demand = self._demands[name] = Demand()
+        io_name = self._io_step()
+        if (name, io_name) not in self._demands:
+            demand = self._demands[name, io_name] = Demand()
             try:
-                for part, hosts in filter(None, ((profile, job.hosts), job.io)):
-                    add_demand(demand, part, hosts, self._network, job.storages)
+                add_demand(demand, profile, job.hosts, self._network, job.storages)
+                if job.io:
+                    add_demand(demand, job.profiles[io_name], job.io[1], self._network, job.storages)
             except InputError as error:
                 raise self._error(error) from None
-        return [self._processes.start(self._demands[name])]
+        return [self._processes.start(self._demands[name, io_name])]
+
+    def _io_step(self) -> str:
+        """The part of the additional I/O that goes with the present step."""
+        profiles, name = self._job.profiles, self._job.io[0] if self._job.io else ""
+        for frame in self._frames[1:] if self._job.io else ():
+            io, own = profiles[name], profiles[frame.name]
+            if isinstance(io, Composed) and isinstance(own, Composed):
+                if len(io.steps) != len(own.steps):
+                    cause = f"its additional I/O has {len(io.steps)} steps, and {frame.name!r} has {len(own.steps)}"
+                    raise self._error(InputError(cause, "give one for each"))
+                name = io.steps[frame.index % len(io.steps)]
+        return name
 
     def _receive(self, name: str, profile: Receive) -> Process:
         outcome = profile.on_silence

@@ -235,7 +235,8 @@ class ExternalJobs(NormalJobs):
             name = extra.field("profile_name", str)
             if "profile" in extra.data:
                 self._catalogue.add_profile(entry.workload, name, extra.field("profile", dict))
-            io = self._catalogue.runnable(entry.workload, name)[name], list(extra.hosts("alloc", count))
+            self._catalogue.runnable(entry.workload, name)
+            io = name, list(extra.hosts("alloc", count))
 
         def tell(message: object) -> None:
             self._tell("FROM_JOB_MSG", {"job_id": entry.name, "msg": message})
@@ -251,7 +252,8 @@ class ExternalJobs(NormalJobs):
         self._tell("JOB_COMPLETED", data)
 
     def _end(self, entry: Entry, state: str) -> None:
-        start_s, cores, energy_j = self._now_s, NO_CORES, 0.0
+        start_s = self._now_s if entry.declared_start_s is None else entry.declared_start_s
+        cores, energy_j = NO_CORES, 0.0
         if stay := self._stays.pop(entry, None):
             stay.execution.kill()
             if stay.walltime:
@@ -279,6 +281,8 @@ class ExternalJobs(NormalJobs):
             if entry in self._stays:
                 progress[entry.name] = self._stays[entry].execution.progress()
                 self._complete(entry, KILLED)
+            elif entry.stage == "running":
+                self._end(entry, KILLED)
         self._tell("JOB_KILLED", {"job_ids": [entry.name for entry in entries], "job_progress": progress})
 
     def _change_state(self, event: Event) -> None:
@@ -287,7 +291,9 @@ class ExternalJobs(NormalJobs):
             self._reject(entry)
         elif state in (COMPLETED, FAILED, TIMED_OUT, KILLED):
             self._end(entry, state)
-        elif state not in ("SUBMITTED", "RUNNING"):
+        elif state == "RUNNING" and entry.stage == "waiting":
+            entry.stage, entry.declared_start_s = "running", self._now_s
+        elif state != ("SUBMITTED" if entry.stage == "waiting" else "RUNNING"):
             raise InputError(f"gives the state {state[:40]!r} to a job that is {entry.stage}")
 
     def _deliver(self, event: Event) -> None:

@@ -49,6 +49,17 @@ def job_log(folder: str, tag: str) -> str:
 
 
 @dataclass(frozen=True)
+class NormalLaunch:
+    """A normal job that runs a shell script on so many cores, anywhere on the nodes that the settings allow."""
+
+    tag: str
+    cores: int
+    time_s: float
+    script: str  # its path on the cluster
+    is_light: bool  # it needs next to no memory
+
+
+@dataclass(frozen=True)
 class KnownJob:
     tag: str
     id: str | None
@@ -129,6 +140,14 @@ class Scheduler(ABC):
     def fate_in_log(self, log: str) -> Fate | None:
         """What the end of a job's own output says about its death."""
         return None
+
+    def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:
+        """What to add to the setting `options` so that jobs keep to these nodes."""
+        raise InputError(f"jobs on a {self.settings.kind} cluster cannot be kept to some nodes", "use Slurm or OAR")
+
+    def start_normal(self, launch: NormalLaunch) -> Submission:
+        """Submit a job that cannot be preempted, after a poll."""
+        raise InputError(f"a {self.settings.kind} cluster takes no normal jobs", "use Slurm or OAR")
 
     def keep_driver_job(self, name: str, command: Sequence[str], log: str, *, own_id: str | None) -> None:
         """See that a job called `name` runs `command`, or will when the job `own_id` has ended."""

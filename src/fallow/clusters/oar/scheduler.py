@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
+from fallow.clusters.base import Finding, KnownJob, Launch, NormalLaunch, Scheduler
 from fallow.clusters.batch import DRIVER_JOB_REMEDY, lines_that_find_python
 from fallow.clusters.exchange import Exchange, Operation, Put, Run
 from fallow.clusters.oar import site
@@ -123,6 +123,19 @@ class Oar(Scheduler):
             submission_from(launch.tag, command, reply, is_pinned=bool(launch.request.node))
             for launch, command, reply in zip(launches, commands, self.client.try_all(*commands), strict=True)
         ]
+
+    def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:
+        return [f"--property=network_address IN {sql_list(nodes)}"]
+
+    def start_normal(self, launch: NormalLaunch) -> Submission:
+        options = self.options
+        arguments = [
+            *options.target(),
+            f"--resource=/resource_id={launch.cores},{walltime(math.ceil(launch.time_s))}",
+            *([f"--property={options.where}"] if options.where else []),
+        ]
+        oarsub = self.client.oarsub(launch.tag, arguments, ["/bin/sh", launch.script])
+        return submission_from(launch.tag, oarsub, *self.client.try_all(oarsub))
 
     def cancel(self, jobs: Sequence[TaggedJob]) -> None:
         # It only files a request, and fails for one that is filed already.

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fallow.clusters.base import Finding, KnownJob, Launch, Scheduler
+from fallow.clusters.base import Finding, KnownJob, Launch, NormalLaunch, Scheduler
 from fallow.clusters.batch import DRIVER_JOB_REMEDY, complaint, lines_that_find_python
 from fallow.clusters.exchange import Exchange, Reply, Run
 from fallow.clusters.slurm import replies, site
@@ -39,7 +39,7 @@ _OUT_OF_MEMORY = re.compile(r"oom.kill|exceeded (?:job |step |virtual )?memory l
 _PLANS_KEPT_S, _CONFIG_KEPT_S = 60.0, 3600.0
 # Slurm's predicted starts are good to about a minute.
 _PLAN_ERROR_S = 60.0
-_DRIVER_MEMORY = "500M"
+_DRIVER_MEMORY, _LIGHT_MEMORY = "500M", "100M"
 
 # Only a step hears of a preemption when the grace time begins; the batch script hears when it is over.
 _SCRIPT = """#!/bin/sh
@@ -215,13 +215,32 @@ class Slurm(Scheduler):
 
     def start_all(self, launches: Sequence[Launch]) -> list[Submission]:
         commands = [self._sbatch(launch) for launch in launches]
-        return list(map(self._submission, launches, commands, self.client.try_all(*commands)))
+        return [
+            self._submission(launch.tag, command, reply, is_pinned=launch.request.node is not None)
+            for launch, command, reply in zip(launches, commands, self.client.try_all(*commands), strict=True)
+        ]
+
+    def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:
+        return [f"--nodelist={','.join(nodes)}"]
+
+    def start_normal(self, launch: NormalLaunch) -> Submission:
+        arguments = [f"--job-name={launch.tag}", *self._target(), f"--ntasks={launch.cores}", "--no-requeue"]
+        arguments += [f"--time={math.ceil(launch.time_s / 60)}", "--export=ALL", "--chdir=/", "--output=/dev/null"]
+        # Where memory is scheduled and has no default, a job that asks for none takes a whole node's.
+        is_memory_scheduled = "MEMORY" in self._config.get("SelectTypeParameters", "").upper()
+        if launch.is_light and is_memory_scheduled and not self.options.has("--mem", "--mem-per-cpu"):
+            arguments.append(f"--mem-per-cpu={_LIGHT_MEMORY}")
+        # In a file, since the other nodes of a large cluster would not fit on a command line.
+        others = f"#SBATCH --exclude={','.join(self._ruled_out)}\n" if self._ruled_out else ""
+        script = os.fsencode(f"#!/bin/sh\n{others}exec /bin/sh {shlex.quote(launch.script)}\n")
+        sbatch = self.client.command("sbatch", "--parsable", *arguments, *self.options.passed_on, stdin=script)
+        return self._submission(launch.tag, sbatch, *self.client.try_all(sbatch))
 
     def _sbatch(self, launch: Launch) -> Run:
         script = self._script(launch).encode("utf-8", "surrogateescape")
         return self.client.command("sbatch", "--parsable", *self._sbatch_arguments(launch), stdin=script)
 
-    def _submission(self, launch: Launch, command: Run, reply: Reply) -> Submission:
+    def _submission(self, tag: str, command: Run, reply: Reply, *, is_pinned: bool = False) -> Submission:
         job_id = replies.parse_job_id(reply.text)
         if job_id is not None and reply.exit_code == 0:
             is_expected = job_id.partition(";")[2] in (
@@ -229,12 +248,12 @@ class Slurm(Scheduler):
                 self.options.given.get("--clusters"),
                 self._config.get("ClusterName"),
             )
-            return Submission(launch.tag, job_id.partition(";")[0] if is_expected else job_id)
+            return Submission(tag, job_id.partition(";")[0] if is_expected else job_id)
         return Submission(
-            launch.tag,
+            tag,
             error=complaint(command, reply) if reply.exit_code != 0 else "sbatch printed no job id",
             is_refused=reply.is_missing or bool(_REFUSALS.search(reply.stderr)),
-            is_node_at_fault=launch.request.node is not None and bool(_NODE_REFUSALS.search(reply.stderr)),
+            is_node_at_fault=is_pinned and bool(_NODE_REFUSALS.search(reply.stderr)),
         )
 
     def cancel(self, jobs: Sequence[TaggedJob]) -> None:

@@ -10,8 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, mean
 
-from fallow.api.flows.simulating import workflow_of
-from fallow.simulation import FlowPolicyOptions, FlowStream, FlowWorld, simulate_flow
+from fallow.api.flows.simulating import simulate_world, workflow_of
+from fallow.model.flow_run import FlowWorld
+from fallow.policies.workflow.choice import FlowPolicyOptions
+from fallow.sim.flows.stream import FlowStream
 from yardstick import cost_of, yardstick_s
 
 BANDWIDTH_BYTES_PER_S = 125e6
@@ -32,7 +34,7 @@ def locality(instances: list[Path]) -> bool:
     for nodes, cores in SHAPES:
         world = FlowWorld(nodes, cores, BANDWIDTH_BYTES_PER_S)
         ours, theirs = (
-            [simulate_flow(w, world, FlowPolicyOptions(name)) for w in workflows] for name in ("locality", "heft")
+            [simulate_world(w, world, FlowPolicyOptions(name)) for w in workflows] for name in ("locality", "heft")
         )
         times = [one["makespan_s"] / other["makespan_s"] for one, other in zip(ours, theirs, strict=True)]
         moved = [sum(result["moved_bytes"] for result in results) for results in (ours, theirs)]
@@ -54,9 +56,9 @@ def elastic(instances: list[Path]) -> bool:
             pairs = []
             for seed in SEEDS:
                 world = replace(STREAM_WORLD, startup_s=startup_s, seed=seed)
-                ours = simulate_flow(workflows, world, FlowPolicyOptions(is_elastic=True, loops=loops), stream)
+                ours = simulate_world(workflows, world, FlowPolicyOptions(is_elastic=True, loops=loops), stream)
                 if (key := (ours["peak_nodes"], seed, name)) not in fixed:
-                    fixed[key] = simulate_flow(workflows, replace(world, nodes=key[0]), FlowPolicyOptions(), stream)
+                    fixed[key] = simulate_world(workflows, replace(world, nodes=key[0]), FlowPolicyOptions(), stream)
                 pairs.append((ours, fixed[key]))
             keys = ("node_s", "makespan_s", "mean_response_s", "moved_bytes")
             ratios = {key: mean(ours[key] / theirs[key] for ours, theirs in pairs) for key in keys}

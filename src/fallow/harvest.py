@@ -1,4 +1,4 @@
-"""What a harvest controller is written against. docs/controllers.md has an example."""
+"""What a harvest controller is written against. Its entry point group has this module's name."""
 
 from fallow.model.cluster import ClusterRules, Node, NormalJob
 from fallow.model.file_server import EndedTask, FileServerView, Reading, TaskIO, Traffic

@@ -107,7 +107,7 @@ def test_a_mapped_file_is_not_a_tasks_memory(local):
     local.fallow(
         "run", f"{sys.executable} -c '{read}' <db; : {{}}", "--range", "1-1", "--memory", "80MB", "--name", "c"
     )
-    assert local.json("tasks", "c")[0]["peak_bytes"] < 80e6
+    assert local.json("tasks", "c")[0]["peak_memory_bytes"] < 80e6
 
 
 def test_an_output_is_written_through_a_link_and_never_replaces_a_pipe(local):

@@ -20,7 +20,7 @@ def test_every_public_name_exists():
 def test_run_and_read_the_results_from_another_thread():
     options = CampaignOptions(command="echo $(({a} * {b}))", product={"a": [2, 3], "b": [5]}, name="c", cluster="local")
     seen = []
-    thread = threading.Thread(target=fallow.run, args=(options, seen.append))
+    thread = threading.Thread(target=fallow.run, args=(options,), kwargs={"on_progress": seen.append})
     thread.start()
     thread.join()
     assert seen[-1].state == "done"
@@ -28,7 +28,7 @@ def test_run_and_read_the_results_from_another_thread():
         ({"a": "2", "b": "5"}, "10"),
         ({"a": "3", "b": "5"}, "15"),
     ]
-    assert b"".join(fallow.output("c", 2)) == b"15\n"
+    assert b"".join(fallow.logs("c", 2)) == b"15\n"
 
 
 def test_submit_retry_with_changes_and_remove():

@@ -137,7 +137,7 @@ def test_a_task_over_its_memory_is_stopped_alone_and_gets_double(user):
     )
     assert user.attempts() == {1: 1, 2: 1, 3: 3, 4: 1, 5: 3}
     assert [(group["cause"], group["tasks"]) for group in status["failures"]] == [("out of memory (limit 400MB)", [5])]
-    assert 250e6 < user.json("tasks", "c")[2]["peak_bytes"] < 300e6
+    assert 250e6 < user.json("tasks", "c")[2]["peak_memory_bytes"] < 300e6
     user.fallow("retry", "c", "--memory", "1200MB")
     assert user.json("wait", "c")["tasks"]["done"] == 5
 

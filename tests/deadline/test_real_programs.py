@@ -259,7 +259,7 @@ def test_the_python_form_returns_the_run_and_draws_it(tmp_path, home):
         within="2s",
         progress_input="input",
         folder=tmp_path,
-        on_sample=samples.append,
+        on_progress=samples.append,
         report=tmp_path / "report.html",
     )
 

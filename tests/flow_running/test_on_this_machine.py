@@ -61,7 +61,7 @@ def test_running_again_redoes_only_what_is_outdated(folder):
         (number, name, "done") for number, name in enumerate("fbacd", start=1)
     ]
     assert not list(folder.glob(".*"))
-    assert b"".join(fallow.output("flow", "a")) == b"said by a\n"
+    assert b"".join(fallow.logs("flow", "a")) == b"said by a\n"
     assert [status.name for status in fallow.statuses()] == ["flow"]
 
 

@@ -8,7 +8,7 @@ import pytest
 from fallow.engine.flows.tracker import LiveTracker
 from fallow.model.flow_run import FlowArrival, FlowWorld
 from fallow.policies.workflow.choice import SCHEDULERS, FlowPolicyOptions, make_flow_policy
-from fallow.policies.workflow.graham import PRIORITIES
+from fallow.policies.workflow.graham import ORDERS
 from fallow.policies.workflow.heft_plan import HeftTask, plan_heft
 from fallow.policies.workflow.state import ABANDONED, DONE, FlowPlatform
 from fallow.policies.workflow.timeline import Timeline
@@ -39,8 +39,8 @@ def test_dependencies_and_capacities_hold(scheduler, loops):
             )
             for _ in range(draws.choice((1, 1, 3)))
         ]
-        options = {"is_elastic": True, "loops": loops, "allocation_period_s": 5} if loops else {}
-        options |= {"offline": draws.choice(("list", "heft", "locality")), "snapshot_period_s": draws.choice((None, 6))}
+        options = {"is_elastic": True, "loops": loops, "cycle_s": 5} if loops else {}
+        options |= {"offline": draws.choice(("list", "heft", "locality")), "period_s": draws.choice((None, 6))}
         print("seed", seed)
         check_run(run(arrivals, world, scheduler, **options))
 
@@ -146,8 +146,8 @@ def test_list_stays_within_grahams_bound():
         draws = random.Random(seed)
         workflow, machines = random_graph(draws, draws.randint(4, 7), shortest_s=1), draws.randint(2, 3)
         best_s = optimum_s([FlowArrival(workflow)], machines)
-        for priority in PRIORITIES:
-            ratios.append(result(workflow, FlowWorld(machines, 1), "list", priority=priority)["makespan_s"] / best_s)
+        for order in ORDERS:
+            ratios.append(result(workflow, FlowWorld(machines, 1), "list", order=order)["makespan_s"] / best_s)
             assert 1 <= ratios[-1] <= 2 - 1 / machines
     assert max(ratios) > 1.2
 
@@ -158,7 +158,7 @@ def test_list_reaches_the_bound_on_grahams_worst_case(machines):
     world = FlowWorld(machines, 1)
 
     assert result(workflow, world, "list")["makespan_s"] == 2 * machines - 1
-    assert result(workflow, world, "list", priority="critical-path")["makespan_s"] == machines
+    assert result(workflow, world, "list", order="critical-path")["makespan_s"] == machines
 
 
 def test_batch_stays_within_twice_its_offline_schedulers_factor():

@@ -75,7 +75,7 @@ def test_batch_holds_arrivals_until_the_batch_ends_or_the_period_is_over():
 
     assert run(arrivals, nodes(2), "list").ends_s == [10, 3]
     assert run(arrivals, nodes(2), "batch").ends_s == [10, 11]
-    assert run(arrivals, nodes(2), "batch", snapshot_period_s=4).ends_s == [10, 5]
+    assert run(arrivals, nodes(2), "batch", period_s=4).ends_s == [10, 5]
 
 
 def test_locality_duplicates_a_producer_only_if_that_is_cheaper_than_moving_its_output():

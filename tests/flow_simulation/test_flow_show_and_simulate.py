@@ -105,7 +105,7 @@ def test_a_stream_gets_a_report(flow, tmp_path):
 def test_saved_simulations_are_compared_and_a_damaged_one_is_refused(flow, tmp_path):
     flow("simulate flow.toml --nodes 1 --out one")
     shutil.copytree("one", "two")
-    page, _ = report(["one", "two"], out="both.html", length_s=20)
+    page = report(["one", "two"], out="both.html", length_s=20)
 
     assert '<th scope="row">Makespan</th><td>1m12s</td><td>1m12s</td>' in page.read_text()
     with pytest.raises(InputError, match="each kind by itself"):
@@ -136,7 +136,7 @@ def test_the_users_own_files_are_not_overwritten(flow, tmp_path):
         ("--bandwidth 125", "--bandwidth: '125' is not a rate"),
         ("--bandwidth 0MB/s", "--bandwidth"),
         ("--noise nan", "--noise"),
-        ("--snapshot 1m", "add --scheduler batch"),
+        ("--period 1m", "add --scheduler batch"),
         ("--count 1000000000000", "more than 2,000,000 tasks"),
         ("--count 3 --arrive 0s,1m", "--arrive"),
         ("--deadline soon", "--deadline"),

@@ -3,7 +3,7 @@
 import pytest
 
 import fallow
-from fallow.api.flows.simulating import simulate_flow
+from fallow.api.flows.simulating import simulate_world
 from fallow.model.flow_run import FlowWorld
 from fallow.policies.workflow.choice import FlowPolicyOptions
 
@@ -26,7 +26,7 @@ def scheduler(tmp_path):
 
 
 def simulated(name):
-    return simulate_flow(FLOW, FlowWorld(nodes=1, cores_per_node=8), FlowPolicyOptions(name))
+    return simulate_world(FLOW, FlowWorld(nodes=1, cores_per_node=8), FlowPolicyOptions(name))
 
 
 def test_its_decisions_are_carried_out(scheduler):

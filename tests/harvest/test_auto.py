@@ -6,12 +6,13 @@ import random
 import msgspec
 import pytest
 
+from fallow import InputError
 from fallow.harvest import NormalJob
 from fallow.policies.harvest import make_harvest_policy
 from fallow.policies.harvest.auto import Auto
 from fallow.policies.harvest.chart import Chart
 from fallow.policies.harvest.holes import Holes
-from fallow.simulation import InputError, simulate
+from fallow.simulation import simulate
 from simulation.support import shared_file, swf
 
 HOUR = 3600

@@ -27,7 +27,7 @@ def test_a_controller_may_count_with_a_reference_that_steps(tmp_path):
         reference = 1
 
         def step(self, seen):
-            count = max(0, self.reference - seen.cores_waiting - seen.cores_running)
+            count = max(0, self.reference - seen.waiting_cores - seen.running_cores)
             return HarvestDecision(submit=[BundleRequest(cores=1, time_s=3600, count=count)], reference=self.reference)
 
     campaign = '[[campaign]]\nname = "c"\ntasks = 60\nduration = "1m"\n'

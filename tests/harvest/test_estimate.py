@@ -5,9 +5,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from fallow import InputError
 from fallow.api.simulating.workloads import convert, write_examples
 from fallow.cli.commands import app
-from fallow.simulation import InputError, estimate, simulate
+from fallow.simulation import estimate, simulate
 
 HEADER = "JobID|Partition|QOS|State|Submit|Start|End|NCPUS|AllocTRES|NodeList"
 NODES = "NODELIST|PARTITION|CPUS|MEMORY|GRES\nc1|cpu|4|8192|(null)\ng1|gpu|4|8192|gpu:2\n"

@@ -91,7 +91,7 @@ def test_a_campaigns_report_has_the_plots_of_a_simulation_and_its_own_waste(benc
     bench.step()
     bench.run_to_the_end(step_s=2)
     status = bench.status("c")
-    page, plots = report_campaign("c", out=tmp_path)
+    page, plots = report_campaign("c", out=tmp_path), tmp_path / "plots"
     assert {plot.stem for plot in plots.iterdir()} == {"harvest", "control", "gantt"} and status.preemptions
     assert "120 done" in page.read_text() and f"{120 * 40 / 3600:.3g} core-hours" in page.read_text()
     assert f"{status.wasted_core_hours:.3g} core-hours" in page.read_text()

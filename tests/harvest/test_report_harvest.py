@@ -5,12 +5,13 @@ import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
+from fallow import InputError
 from fallow.report.document import period_of
 from fallow.report.harvest_plots import WORK_STYLES, draw_control
 from fallow.report.harvested import USEFUL, WASTED
 from fallow.report.plots import mean_of_steps
 from fallow.report.runs import load_runs
-from fallow.simulation import InputError, report, simulate
+from fallow.simulation import report, simulate
 
 
 def harvest_into(folder, controller="usage-pi", jobs=True, **campaign):
@@ -41,7 +42,7 @@ def test_what_is_drawn_adds_up_to_the_result(tmp_path, checkpoint):
 
 def test_the_gantt_chart_shows_useful_and_wasted_work_in_proportion(tmp_path):
     figures = harvest_into(tmp_path)
-    page, plots = report(tmp_path)
+    page, plots = report(tmp_path), tmp_path / "plots"
     useful, wasted = (pixels_of(plots / "gantt.png", kind) for kind in (USEFUL, WASTED))
     assert wasted / useful == pytest.approx(figures["wasted_core_s"] / figures["useful_core_s"], rel=0.2)
     assert f"{figures['useful_share']:.1%} of the idle time" in page.read_text()
@@ -59,7 +60,7 @@ def test_each_compared_run_has_its_reference_output_and_input(tmp_path):
 
 def test_a_run_with_no_normal_jobs_has_no_plots_about_them(tmp_path):
     harvest_into(tmp_path, jobs=False)
-    assert {plot.stem for plot in report(tmp_path)[1].iterdir()} == {"harvest", "control", "gantt"}
+    assert {plot.stem for plot in report(tmp_path).with_name("plots").iterdir()} == {"harvest", "control", "gantt"}
 
 
 def test_a_damaged_table_is_named_with_its_line(tmp_path):

@@ -208,10 +208,10 @@ class Halfway:
     gain: float = 1.0
 
     def step(self, seen):
-        cores = round((self.reference - seen.cores_running) / self.gain)
+        cores = round((self.reference - seen.running_cores) / self.gain)
         return HarvestDecision(
             submit=[BundleRequest(1, None, count=cores)],
-            reference=self.reference, output=seen.cores_running, input=cores, signals={"gain": self.gain},
+            reference=self.reference, output=seen.running_cores, input=cores, signals={"gain": self.gain},
         )
 """
 SCENARIO = """

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fallow.simulation import InputError, simulate
+from fallow import InputError
+from fallow.simulation import simulate
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 

@@ -295,7 +295,7 @@ def test_another_policys_key_is_noted_and_ignored():
 
 
 def test_a_policy_from_a_file_runs_and_its_mistakes_are_caught():
-    code = "from fallow.simulation import PowerDecision, PowerPolicy\n"
+    code = "from fallow.power import PowerDecision, PowerPolicy\n"
     code += "class Own(PowerPolicy):\n    def step(self, seen):\n        return {}\n"
     scenario = powered(swf(2, (0, 1, 100, 100)), policy="own.py:Own")
     write("own.py", code.format("PowerDecision(switch_off=seen.idle)"))
@@ -343,7 +343,8 @@ def test_switches_agree_with_batsims_in_length_and_power():
 
 def test_the_report_draws_states_and_power_and_the_saved_scenario_runs_again():
     first = simulate(powered(swf(2, (0, 1, 100, 100), (2000, 2, 100, 100)), price=0.2), out="out").result
-    page, plots = report("out")
+    page = report("out")
+    plots = page.with_name("plots")
     assert {"states.png", "power.png"} <= {path.name for path in plots.iterdir()}
     assert "kWh" in page.read_text() and "Waited for a boot" in page.read_text()
     assert simulate("out/scenario.toml").result == first

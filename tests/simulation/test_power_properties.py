@@ -84,7 +84,7 @@ def assert_states_tile_the_time(scenario):
 @given(
     WORKLOADS,
     ANY_SCHEDULER,
-    st.sampled_from(["easy", "fcfs", "conservative", "batches", "batsched-easy"]),
+    st.sampled_from(["easy", "fcfs", "conservative", "batch", "batsched-easy"]),
     st.booleans(),
 )
 def test_states_tile_the_time_under_any_scheduler(scenario, power, scheduler, is_reserved):

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fallow.policies.scheduling import BUILT_IN_SCHEDULERS
-from fallow.simulation import CoreSet, prepare, simulate
+from fallow.scheduling import CoreSet
+from fallow.simulation import prepare, simulate
 from simulation.support import fallow, starts, swf, write
 
 CORES = 8

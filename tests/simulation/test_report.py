@@ -4,11 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fallow import InputError
 from fallow.report.drawing import Period
 from fallow.report.gantt import coverage
 from fallow.report.plots import mean_of_steps
 from fallow.report.runs import Blocks
-from fallow.simulation import InputError, report, simulate
+from fallow.simulation import report, simulate
 from simulation.support import fallow, swf
 
 
@@ -33,7 +34,8 @@ def test_runs_are_compared_and_their_names_stay_text():
     simulate(log, out="easy")
     simulate(log, {"scheduler.policy": "fcfs"}, out=hostile)
 
-    page, plots = report(["easy", hostile], out="both.html", plot_format="svg", from_s=10, length_s=30)
+    page = report(["easy", hostile], out="both.html", plot_format="svg", from_s=10, length_s=30)
+    plots = page.with_name("both-plots")
 
     assert "<script>" not in page.read_text()
     assert "Mean wait</th><td>16s</td><td>35s</td>" in page.read_text()
@@ -43,13 +45,13 @@ def test_runs_are_compared_and_their_names_stay_text():
 def test_a_log_whose_name_is_not_text_has_a_report():
     simulate(swf(1, (0, 1, 5, 5), name="caf\udce9.swf"), out="run")
 
-    assert "caf?.swf" in report("run")[0].read_text()
+    assert "caf?.swf" in report("run").read_text()
 
 
 def test_a_run_without_jobs_has_a_report():
     simulate({"platform": {"nodes": 2}}, out="run")
 
-    assert "Jobs</th><td>0</td>" in report("run")[0].read_text()
+    assert "Jobs</th><td>0</td>" in report("run").read_text()
 
 
 @pytest.mark.parametrize(("name", "message"), [("jobs.csv", r"jobs\.csv:2"), ("result.json", r"result\.json")])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fallow.simulation import InputError, simulate
+from fallow import InputError
+from fallow.simulation import simulate
 from simulation.support import fallow, refusal, starts, swf, write
 
 
@@ -52,7 +53,7 @@ def test_paths_in_the_file_are_relative_to_it_and_those_of_settings_to_the_curre
 
 
 def test_another_policy_can_be_tried_on_a_scenario_that_sets_parameters_for_its_own():
-    scenario = {"workload": {"file": swf(1, (5, 1, 5, 5))}, "scheduler": {"policy": "batches", "period": "1m"}}
+    scenario = {"workload": {"file": swf(1, (5, 1, 5, 5))}, "scheduler": {"policy": "batch", "period": "1m"}}
 
     assert (starts(scenario), starts(scenario, {"scheduler.policy": "easy"})) == ([60], [5])
 

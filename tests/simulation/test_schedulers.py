@@ -2,7 +2,8 @@ from math import inf
 
 import pytest
 
-from fallow.simulation import Decision, Scheduler, prepare, simulate
+from fallow.scheduling import Decision, Scheduler
+from fallow.simulation import prepare, simulate
 from simulation.support import refusal, starts, swf, write
 
 # The second job waits for three cores. The third is long, and fits the core that it leaves spare.
@@ -17,7 +18,7 @@ SPARE_CORE = ((0, 2, 100, 100), (1, 3, 10, 10), (2, 1, 500, 500), (3, 4, 10, 10)
         ("batsched-easy", [0, 100, 2, 502]),
         ("batsched-easy-fast", [0, 100, 100, 600]),
         ("conservative", [0, 100, 2, 502]),
-        ("batches", [0, 100, 100, 600]),
+        ("batch", [0, 100, 100, 600]),
     ],
 )
 def test_who_lends_the_spare_core(policy, expected):
@@ -58,8 +59,8 @@ def test_queue_orders(section, expected):
 def test_a_batch_waits_for_the_end_of_the_last_one_or_for_its_period():
     log = swf(4, (0, 1, 100, 100), (10, 1, 50, 50), (70, 1, 10, 10), (110, 1, 10, 10))
 
-    assert starts(log, {"scheduler.policy": "batches"}) == [0, 100, 100, 150]
-    assert starts(log, {"scheduler.policy": "batches", "scheduler.period": "1m"}) == [0, 60, 120, 120]
+    assert starts(log, {"scheduler.policy": "batch"}) == [0, 100, 100, 150]
+    assert starts(log, {"scheduler.policy": "batch", "scheduler.period": "1m"}) == [0, 60, 120, 120]
 
 
 @pytest.mark.parametrize(
@@ -67,8 +68,8 @@ def test_a_batch_waits_for_the_end_of_the_last_one_or_for_its_period():
     [
         ({"scheduler.policy": "fcfs"}, {"2": 100, "3": 110}),
         ({"scheduler.policy": "easy"}, {"2": 100, "3": 110}),
-        ({"scheduler.policy": "batches"}, {"2": 100, "3": 110}),
-        ({"scheduler.policy": "batches", "scheduler.period": "5m"}, {"2": 300, "3": 310}),
+        ({"scheduler.policy": "batch"}, {"2": 100, "3": 110}),
+        ({"scheduler.policy": "batch", "scheduler.period": "5m"}, {"2": 300, "3": 310}),
     ],
 )
 def test_the_gantt_view_goes_by_requested_times(settings, expected):
@@ -112,7 +113,7 @@ def test_a_failure_kills_the_jobs_on_its_node_and_queues_them_again():
     assert unqueued.result["outages"] == {"failures": 1, "requeues": 0, "lost_core_s": 30}
 
 
-@pytest.mark.parametrize("policy", ["easy", "conservative", "batsched-easy", "batsched-easy-fast", "batches"])
+@pytest.mark.parametrize("policy", ["easy", "conservative", "batsched-easy", "batsched-easy-fast", "batch"])
 def test_a_job_that_needs_a_dead_node_is_skipped_and_holds_up_nobody(policy):
     settings = {"scheduler.policy": policy, "failure": [{"at": "0s", "nodes": 1}]}
 
@@ -149,7 +150,7 @@ def test_outages_count_up_to_the_windows_end_after_the_last_job():
 
 
 def own(body):
-    source = f"from fallow.simulation import *\nclass Mine:\n    def step(self, seen):\n        {body}\n"
+    source = f"from fallow.scheduling import *\nclass Mine:\n    def step(self, seen):\n        {body}\n"
     return {"scheduler.policy": write("mine.py", source) + ":Mine"}
 
 

@@ -10,17 +10,18 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from fallow import InputError
 from fallow.api.simulating.sweeps import parse_grid
 from fallow.report.sweep import Estimate, SweepRow
 from fallow.report.sweep_document import pareto_front
-from fallow.simulation import InputError, simulate, sweep
+from fallow.simulation import simulate, sweep
 from simulation.support import fallow, write
 
 LOCALLY = ("--cluster", "local", "--slots", "1")
 # Notes each start in a file. While `gate` exists, the second run waits for it to go, or fails.
 WATCHED = """
 import os, time
-from fallow.simulation import Decision, Room
+from fallow.scheduling import Decision, Room
 
 class Watched:
     def __init__(self, number):

@@ -89,6 +89,17 @@ def show_status(status: CampaignStatus, as_json: bool) -> None:
         show(report(status))
 
 
+def show_accepted(status: CampaignStatus, as_json: bool) -> None:
+    """The name alone on standard output, for scripts."""
+    if as_json:
+        show_status(status, as_json)
+    else:
+        show(status.name)
+    name, counts = shlex.quote(status.name), status.tasks
+    done = f", of which {counts.done:,} done" if counts.done else ""
+    say(f"Accepted {counted(counts.total, 'task')}{done}. Follow with `fallow status {name}` or `fallow wait {name}`.")
+
+
 def conclude(status: CampaignStatus, as_json: bool) -> None:
     """The end of `run` and `wait`."""
     if as_json and status.state != "done":

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import JsonFlag, duration_s
 from fallow.cli.completing import cluster_names
 from fallow.cli.findings import show_findings
 from fallow.cli.flags import pairs
 from fallow.cli.output import EXIT_FAILED, say, show, show_json, show_table
-from fallow.model.units import parse_duration_s
 
 app = typer.Typer()
 cluster = typer.Typer(no_args_is_help=True, help="Add, check, list, change and remove clusters.")
@@ -28,11 +27,13 @@ def add(
         str | None, typer.Option(metavar="HOST", help="Reach it through your own ssh. Nothing is installed there.")
     ] = None,
     partition: Annotated[
-        str | None, typer.Option("--partition", "--queue", help="Default: the likeliest preemptible one.")
+        str | None,
+        typer.Option("--partition", "--queue", metavar="NAME", help="Default: the likeliest preemptible one."),
     ] = None,
-    qos: Annotated[str | None, typer.Option(help="For sites that preempt by QOS.")] = None,
+    qos: Annotated[str | None, typer.Option(metavar="NAME", help="For sites that preempt by QOS.")] = None,
     account: Annotated[
-        str | None, typer.Option("--account", "--project", help="Who is charged, where the site asks for that.")
+        str | None,
+        typer.Option("--account", "--project", metavar="NAME", help="Who is charged, where the site asks for that."),
     ] = None,
     sbatch: Annotated[
         list[str] | None,
@@ -117,14 +118,14 @@ def list_(as_json: JsonFlag = False) -> None:
 @cluster.command()
 def check(
     name: ClusterName,
-    wait: Annotated[str, typer.Option(metavar="DURATION", help="How long the test job may wait.")] = "2m",
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long the test job may wait.")] = "2m",
     no_job: Annotated[bool, typer.Option("--no-job", help="Only read the configuration.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Say what harvesting there costs and whom it may delay, and try the whole path with one small job."""
     from fallow.api.clusters import managing
 
-    findings = managing.check_cluster(name, wait_s=parse_duration_s(wait), submits=not no_job)
+    findings = managing.check_cluster(name, timeout_s=duration_s(timeout, "--timeout"), submits=not no_job)
     is_usable = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"name": name, "ok": is_usable, "findings": [dataclasses.asdict(finding) for finding in findings]})

@@ -28,11 +28,14 @@ def start(
     cluster: Annotated[
         str | None, typer.Option(metavar="NAME", help="As a small job there, which renews itself.")
     ] = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Start a driver in the background. It ends when there is nothing left to do."""
     from fallow.api import driving
 
     driving.start_driver(cluster)
+    if as_json:
+        show_json({"started": True})
     say("The driver is on its way; `fallow status` shows where it runs.")
 
 

@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import Columns, EventsFile, JsonFlag, PlatformFile, Settings, duration_s, given_settings
 from fallow.cli.output import say, show, show_json, show_table
-from fallow.cli.reporting import duration_s
-from fallow.cli.simulation import Columns, PlatformFile, Settings, given_settings
 
 app = typer.Typer()
 
@@ -21,25 +19,27 @@ def estimate(
         str, typer.Argument(metavar="LOG", help="A sacct dump or an SWF log, or a scenario that names one.")
     ],
     platform: PlatformFile = None,
-    events: Annotated[str | None, typer.Option(metavar="FILE", help="Downtime, from sacctmgr show event.")] = None,
+    events: EventsFile = None,
     preemptible: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A partition or QOS whose jobs are harvest already taken, or none."),
     ] = None,
     task: Annotated[
-        list[str] | None, typer.Option(metavar="TIME", help="A task length. May be repeated. Default: 1m, 10m, 1h.")
+        list[str] | None, typer.Option(metavar="DURATION", help="A task length. May be repeated. Default: 1m, 10m, 1h.")
     ] = None,
     core_memory: Annotated[str | None, typer.Option(metavar="SIZE", help="What a task needs, such as 2GB.")] = None,
-    cycle: Annotated[str, typer.Option(metavar="TIME", help="How often holes are looked for.")] = "30s",
-    from_time: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Skip this much of the log.")] = None,
-    length: Annotated[str | None, typer.Option(metavar="TIME", help="Count only this much of it.")] = None,
+    cycle: Annotated[str, typer.Option(metavar="DURATION", help="How often holes are looked for.")] = "30s",
+    from_time: Annotated[
+        str | None, typer.Option("--from", metavar="DURATION", help="Skip this much of the log.")
+    ] = None,
+    length: Annotated[str | None, typer.Option(metavar="DURATION", help="Count only this much of it.")] = None,
     shutdown_jobs: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, help="Try shutdown on at most so many jobs.", show_default="30,000"),
     ] = None,
     columns: Columns = None,
     settings: Settings = None,
-    out: Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write the answer as a page.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the answer as an HTML page.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """How many core-hours could be harvested on this cluster, how many wasted, and what shutdown would save."""
@@ -59,7 +59,7 @@ def estimate(
             preemptible=[name for names in preemptible or () for name in names.split(",")],
             shutdown_jobs=shutdown_jobs,
             out=out,
-            progress=progress.update,
+            on_progress=progress.update,
         )
     if as_json:
         show_json(result)

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fallow.cli import identifying_load
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import JsonFlag, PlotFormat, Seed, Settings, Yes, confirm, given_settings, optional_duration_s
 from fallow.cli.output import say, show, show_json
-from fallow.cli.reporting import optional_duration_s
-from fallow.cli.simulation import PlotFormat, Seed, Settings, given_settings
 from fallow.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,8 +21,8 @@ _CSV, _STAIRS, _LIVE, _GAINS = "A recording", "The staircase", "On a real cluste
 _SERVER = "A file server"
 
 
-def _text(metavar: str, panel: str, text: str, *flags: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(*flags, metavar=metavar, rich_help_panel=panel, help=text)
+def _text(metavar: str, panel: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar=metavar, rich_help_panel=panel, help=text)
     return option
 
 
@@ -34,13 +32,13 @@ def identify(
         list[str] | None,
         typer.Argument(metavar="[FILE]...", help="CSV recordings, or a scenario. Default: 100 simulated cores."),
     ] = None,
-    time_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: time, t or cycle.", "--time")] = None,
-    input_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: input or u.", "--input")] = None,
-    disturbance: Annotated[str | None, _text("COLUMN", _CSV, "Default: disturbance or d.")] = None,
-    output: Annotated[str | None, _text("COLUMN", _CSV, "Default: output or y.")] = None,
-    validate: Annotated[str | None, _text("FILE", _CSV, "Score the fit on this, not on the last 30%.")] = None,
-    cycle: Annotated[str | None, _text("TIME", _CSV, "The controller's cycle. Default: one row.")] = None,
-    task: Annotated[str | None, _text("TIME", _STAIRS, "The tasks' length.")] = None,
+    time_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: time, t or cycle.")] = None,
+    input_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: input or u.")] = None,
+    disturbance_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: disturbance or d.")] = None,
+    output_column: Annotated[str | None, _text("COLUMN", _CSV, "Default: output or y.")] = None,
+    validation: Annotated[str | None, _text("FILE", _CSV, "Score the fit on this, not on the last 30%.")] = None,
+    cycle: Annotated[str | None, _text("DURATION", _CSV, "The controller's cycle. Default: one row.")] = None,
+    task: Annotated[str | None, _text("DURATION", _STAIRS, "The tasks' length.")] = None,
     rise: Annotated[float | None, _text("X", _STAIRS, "How many more tasks a cycle each stair has.")] = None,
     stairs: Annotated[int, _text("N", _STAIRS, "How many stairs.")] = 4,
     hold: Annotated[int | None, _text("N", _STAIRS, "The cycles that each lasts. Default: 10, or 3 tasks.")] = None,
@@ -49,7 +47,6 @@ def identify(
         str | None, _text("NAME", _LIVE, "Step the disturbance here: the same nodes, through an ordinary partition.")
     ] = None,
     campaign: Annotated[list[str] | None, _text("NAME", _LIVE, "Fit an experiment that has already run.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", rich_help_panel=_LIVE, help="Submit without asking.")] = False,
     protect: Annotated[str | None, _text("PATH", _SERVER, "Write ever faster in this folder, and time it.")] = None,
     sensor: Annotated[str | None, _text("SENSOR", _SERVER, "Its load. Default: the cluster's, or a probe.")] = None,
     write: Annotated[str | None, _text("SIZE", _SERVER, "What a task reads and writes, for the gains.")] = None,
@@ -57,12 +54,15 @@ def identify(
     is_load: Annotated[
         bool, typer.Option("--load", rich_help_panel=_SERVER, help="The recording's output is its load.")
     ] = False,
-    settling: Annotated[str | None, _text("TIME", _GAINS, "Settle within this. Default: 10 cycles if it can.")] = None,
+    settling: Annotated[
+        str | None, _text("DURATION", _GAINS, "Settle within this. Default: 10 cycles if it can.")
+    ] = None,
     overshoot: Annotated[str, _text("SHARE", _GAINS, "The most overshoot.")] = "5%",
     settings: Settings = None,
     seed: Seed = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the plot and the recordings.")] = Path("identified"),
     plot_format: PlotFormat = "png",
+    yes: Yes = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Model how a cluster or its file server answers to submissions, and tune a controller on it."""
@@ -77,30 +77,31 @@ def identify(
     settling_s, share = _positive_s(settling, "--settling"), _share(overshoot)
     files, is_live = files or [], bool(cluster or normal_cluster or campaign)
     is_recording = bool(files) and not (len(files) == 1 and is_scenario(files[0]))
-    named = {"time": time_column, "input": input_column, "disturbance": disturbance, "output": output}
+    named = {"time": time_column, "input": input_column, "disturbance": disturbance_column, "output": output_column}
+    of_recording = {f"{role}-column": name for role, name in named.items()} | {"validation": validation}
     if not 1 < slowdown < 1e6:
         raise InputError(f"{slowdown:g} is no slowdown", "give a number above 1, such as 2", path="--slowdown")
     if protect is None:
         _refuse({"sensor": sensor, "write": write}, "a run without --protect")
     if protect is not None:
         flags = {"normal-cluster": normal_cluster, "campaign": campaign, "set": settings, "task": task, "rise": rise}
-        _refuse({**flags, **named, "validate": validate, "cycle": cycle}, "a real file system")
+        _refuse({**flags, **of_recording, "cycle": cycle}, "a real file system")
         if files:
             raise InputError("a real file system takes no file", "leave out one of the two", path=files[0])
         plan = live_load_experiment.plan_ramp(protect, cluster or "local", sensor, slowdown, hold)
         found = identifying_load.on_a_file_system(
-            plan, write, settling_s, share, lambda: _confirm("written", "Go ahead?", yes=yes)
+            plan, write, settling_s, share, lambda: confirm("written", "Go ahead?", yes=yes)
         )
     elif is_recording:
         flags = {"cluster": cluster, "normal-cluster": normal_cluster, "campaign": campaign, "set": settings}
         _refuse(flags | {"task": task, "rise": rise, "hold": hold}, "a recording")
         columns = {role: name for role, name in named.items() if name is not None}
-        found = identification.identify(
-            files, validation=validate, columns=columns, cycle_s=cycle_s, settling_s=settling_s, overshoot=share
+        found = identification.fit_files(
+            files, validation, columns, cycle_s=cycle_s, settling_s=settling_s, overshoot=share
         )
         found = identifying_load.for_the_load(found, settling_s, share) if is_load else found
     else:
-        _refuse({**named, "validate": validate, "load": is_load or None}, "an experiment")
+        _refuse({**of_recording, "load": is_load or None}, "an experiment")
         shape, curve = experiments.Shape(rise, stairs, hold), None
         if is_live:
             _refuse({"set": settings, "cycle": cycle}, "a real cluster")
@@ -144,19 +145,12 @@ def _live(
     plans += [live.plan_staircase(normal, shape, is_disturbance=True)] if normal else []
     for plan in plans:
         say(plan.describe())
-    _confirm("submitted", "Submit them?", yes=yes or not plans)
+    confirm("submitted", "Submit them?", yes=yes or not plans)
     for plan in plans:
         with Progress() as progress:
             recordings.append(live.run_staircase(plan, progress))
     # A controller counts the cycles as they really come, which may be a little slower than the setting.
     return Experiments(recordings, None, [])
-
-
-def _confirm(done: str, question: str, *, yes: bool) -> None:
-    if not yes:
-        if not sys.stdin.isatty():
-            raise InputError(f"nothing was {done}", "add --yes to go ahead")
-        typer.confirm(question, abort=True, err=True)
 
 
 def _refuse(flags: dict[str, object], what: str) -> None:

@@ -45,9 +45,14 @@ def events(
 def add(
     address: Annotated[
         str | None,
-        typer.Argument(help="An Apprise address, such as ntfy://TOPIC. With -, it is read from standard input."),
+        typer.Argument(
+            metavar="[ADDRESS]",
+            help="An Apprise address, such as ntfy://TOPIC. With -, it is read from standard input.",
+        ),
     ] = None,
-    command: Annotated[str | None, typer.Option(help="A shell command; it reads the message.")] = None,
+    command: Annotated[
+        str | None, typer.Option("--command", metavar="COMMAND", help="A shell command; it reads the message.")
+    ] = None,
     on: Annotated[
         list[str] | None, typer.Option(metavar="ended|paused|stalled", help="May be repeated. Default: all.")
     ] = None,
@@ -97,7 +102,8 @@ def list_(as_json: JsonFlag = False) -> None:
 
 @notify.command()
 def remove(
-    number: Annotated[int, typer.Argument(help="As in `fallow notify list`.")], as_json: JsonFlag = False
+    number: Annotated[int, typer.Argument(metavar="NUMBER", help="As in `fallow notify list`.")],
+    as_json: JsonFlag = False,
 ) -> None:
     """Remove a target."""
     from fallow.api import notifications
@@ -107,7 +113,9 @@ def remove(
 
 
 @notify.command("stall-after")
-def stall_after(duration: Annotated[str, typer.Argument(help="Default: 1h.")], as_json: JsonFlag = False) -> None:
+def stall_after(
+    duration: Annotated[str, typer.Argument(metavar="DURATION", help="Default: 1h.")], as_json: JsonFlag = False
+) -> None:
     """Set how long a campaign may go without ending a task before it counts as stalled."""
     from fallow.api import notifications
 

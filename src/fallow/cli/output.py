@@ -42,6 +42,13 @@ def show_json(document: Any) -> None:
     print(json.dumps(document))
 
 
+def show_figures(figures: dict[str, str]) -> None:
+    """A line for each, after its label."""
+    width = max(map(len, figures))
+    for label, value in figures.items():
+        show(f"{label:<{width}}  {value}")
+
+
 def show_table(header: list[str], rows: list[list[str]]) -> None:
     """Plain aligned columns; those that hold only numbers are aligned right."""
     cells = [[printable(cell) for cell in row] for row in [header, *rows]]

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import JsonFlag, PlotFormat, Settings, duration_s, given_settings
 from fallow.cli.flags import with_flags
 from fallow.cli.output import EXIT_FAILED, say, show, show_json
-from fallow.cli.reporting import duration_s
-from fallow.cli.simulation import PlotFormat, Settings, given_settings
 from fallow.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,9 +40,11 @@ def run(
         list[str] | None, typer.Option(metavar="NODES", help="Never touch these, such as n[1-4].")
     ] = None,
     max_switching: Annotated[int, typer.Option(metavar="N", min=1, help="The most nodes that switch at once.")] = 16,
-    boot_timeout: Annotated[str, typer.Option(metavar="TIME", help="Report a node that takes longer to boot.")] = "10m",
-    cycle: Annotated[str, typer.Option(metavar="TIME", help="How often to look.")] = "30s",
-    length: Annotated[str | None, typer.Option("--for", metavar="TIME", help="Stop after this long.")] = None,
+    boot_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Report a node that takes longer to boot.")
+    ] = "10m",
+    cycle: Annotated[str, typer.Option(metavar="DURATION", help="How often to look.")] = "30s",
+    length: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after this long.")] = None,
     once: Annotated[bool, typer.Option("--once", help="Look once, and stop.")] = False,
     sleep_command: Annotated[str, typer.Option(metavar="COMMAND", help="For OAR; by default oar.conf's.")] = "",
     wake_command: Annotated[str, typer.Option(metavar="COMMAND", help="For OAR; by default oar.conf's.")] = "",
@@ -62,7 +62,7 @@ def run(
     if (cycle_s := duration_s(cycle, "--cycle")) < 0.1:
         raise InputError("this would flood the scheduler", "give at least 1s", path="--cycle")
     limits = Limits(apply, excluded, max_switching, duration_s(boot_timeout, "--boot-timeout"))
-    length_s = 0.0 if once or (as_json and not length) else duration_s(length, "--for") if length else None
+    length_s = 0.0 if once or (as_json and not length) else duration_s(length, "--length") if length else None
     for ending in (signal.SIGTERM, signal.SIGHUP):
         # As `nohup` has it.
         if signal.getsignal(ending) != signal.SIG_IGN:
@@ -88,11 +88,13 @@ def run(
 
 
 @power.command()
-def release(kind: Kind = None) -> None:
+def release(kind: Kind = None, as_json: JsonFlag = False) -> None:
     """Give back the nodes that a run kept from jobs. Needed only if its host went down."""
     from fallow.api.power import Target, release_power
 
     release_power(Target(kind))
+    if as_json:
+        show_json({"released": True})
     say("No node is held.")
 
 
@@ -143,4 +145,4 @@ def _show_now(text: str) -> None:
 def _in_words(event: "Event", *, applies: bool) -> str:
     what = {"lost": "DID NOT COME BACK:", "back": "back again:"}.get(event.action)
     what = what or (event.action if applies else f"would {event.action}")
-    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(event.time_s))}  {what} {','.join(event.nodes)}"
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(event.time))}  {what} {','.join(event.nodes)}"

@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import JsonFlag, PlotFormat, optional_duration_s
 from fallow.cli.output import show, show_json
-from fallow.cli.simulation import PlotFormat
 from fallow.model.errors import InputError
-from fallow.model.units import parse_duration_s
 
 app = typer.Typer()
 
@@ -27,11 +25,15 @@ def report(
         ),
     ] = None,
     plot_format: PlotFormat = "png",
-    from_time: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Zoom: start the plots here.")] = None,
-    length: Annotated[str | None, typer.Option(metavar="TIME", help="Zoom: show this much time.")] = None,
+    from_time: Annotated[
+        str | None, typer.Option("--from", metavar="DURATION", help="Zoom: start the plots here.")
+    ] = None,
+    length: Annotated[str | None, typer.Option(metavar="DURATION", help="Zoom: show this much time.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Draw simulations, or a live campaign, on one HTML page, and each plot in a file."""
+    from fallow.api.simulating.reports import page_and_plots
+
     if bool(folders) == (campaign is not None):
         cause = "a report is on simulations or on a campaign" if folders else "there is nothing to draw"
         raise InputError(cause, "give either folders from simulate --out, or --campaign NAME")
@@ -40,23 +42,13 @@ def report(
     if campaign is None:
         from fallow.api.simulating.reports import report as draw
 
-        page, plots = draw(folders or [], out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
+        page = draw(folders or [], out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
     else:
         from fallow.api.campaigns.reporting import report_campaign
 
-        page, plots = report_campaign(campaign, out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
+        page = report_campaign(campaign, out=out, plot_format=plot_format, from_s=from_s, length_s=length_s)
+    _, plots = page_and_plots(page)
     if as_json:
         show_json({"report": str(page), "plots": str(plots)})
     else:
         show(f"Wrote {page}, and its plots in {plots}")
-
-
-def duration_s(text: str, flag: str) -> float:
-    try:
-        return parse_duration_s(text)
-    except InputError as error:
-        raise error.at(flag) from None
-
-
-def optional_duration_s(text: str | None, flag: str) -> float | None:
-    return None if text is None else duration_s(text, flag)

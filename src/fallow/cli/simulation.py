@@ -2,17 +2,15 @@
 
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fallow.cli.arguments import JsonFlag
+from fallow.cli.arguments import Columns, EventsFile, JsonFlag, PlatformFile, PlotFormat, Seed, Settings, given_settings
 from fallow.cli.flags import with_flags
-from fallow.cli.output import EXIT_FAILED, say, show, show_json, show_table
-from fallow.model.errors import InputError
+from fallow.cli.output import EXIT_FAILED, say, show, show_figures, show_json, show_table
 from fallow.model.units import counted
 
 app = typer.Typer()
@@ -22,40 +20,29 @@ _PANEL = "Simulation"
 Scenario = Annotated[
     str, typer.Argument(metavar="FILE", help="A scenario, or a workload: SWF, a sacct dump or Batsim JSON.")
 ]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. May be repeated.")
-]
-PlatformFile = Annotated[
-    str | None, typer.Option("--platform", metavar="FILE", help="The nodes: SimGrid XML, or the output of sinfo.")
-]
-Columns = Annotated[
-    str | None, typer.Option(metavar="JobID,Submit,...", help="The columns of a sacct dump that has no header.")
-]
-Seed = Annotated[int | None, typer.Option(help="The seed of everything random.")]
 WorkloadOut = Annotated[
     Path, typer.Argument(metavar="OUT", help="The file to write: .swf, .json or .sacct, or with .gz.")
 ]
 WorkloadFormat = Annotated[
-    str | None, typer.Option("--to", metavar="FORMAT", help="swf, batsim or sacct, if the name does not tell.")
+    str | None, typer.Option("--format", metavar="swf|batsim|sacct", help="If the name does not tell.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace OUT if it exists.")]
-PlotFormat = Annotated[str, typer.Option("--format", metavar="png|svg", help="The format of the plots' own files.")]
 
 
 @app.command(rich_help_panel=_PANEL)
 def simulate(
     file: Scenario,
     settings: Settings = None,
-    policy: Annotated[
+    scheduler: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The scheduler: easy (default), fcfs, conservative, batches, recorded, batsched-easy,"
+            help="The scheduler: easy (default), fcfs, conservative, batch, recorded, batsched-easy,"
             " batsched-easy-fast, batsched-conservative, or file.py:Class.",
         ),
     ] = None,
     platform: PlatformFile = None,
-    events: Annotated[str | None, typer.Option(metavar="FILE", help="Outages, from sacctmgr show event.")] = None,
+    events: EventsFile = None,
     columns: Columns = None,
     seed: Seed = None,
     socket: Annotated[
@@ -75,17 +62,15 @@ def simulate(
     from fallow.cli.simulation_progress import SimulationProgress
     from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 
-    shortcuts: dict[str, Any] = {"scheduler.policy": policy, "platform.file": platform, "platform.events": events}
+    shortcuts: dict[str, Any] = {"scheduler.policy": scheduler, "platform.file": platform, "platform.events": events}
     shortcuts |= {"workload.columns": columns, "seed": seed, "protocol.socket": socket}
     # What a user's scheduler prints must not end up in the JSON.
     with given_settings(settings, shortcuts) as given, SimulationProgress() as progress, redirect_stdout(sys.stderr):
-        result = simulations.simulate(file, given, out=out, out_format=out_format, progress=progress.update).result
+        result = simulations.simulate(file, given, out=out, out_format=out_format, on_progress=progress.update).result
     if as_json:
         show_json(result)
     else:
-        figures = headline_figures(result)
-        for label, value in figures.items():
-            show(f"{label:<{max(map(len, figures))}}  {value}")
+        show_figures(headline_figures(result))
         if rows := partition_rows(result):
             show("")
             show_table(PARTITION_HEADER, rows)
@@ -169,8 +154,10 @@ def convert(
 @app.command(rich_help_panel=_PANEL)
 def generate(
     out: WorkloadOut,
-    jobs: Annotated[int | None, typer.Option(help="How many.", show_default="800")] = None,
-    nodes: Annotated[int | None, typer.Option(help="The platform's nodes, of one core.", show_default="32")] = None,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="How many.", show_default="800")] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="N", help="The platform's nodes, of one core.", show_default="32")
+    ] = None,
     interarrival: Annotated[
         str | None, typer.Option(metavar="LAW", help="Time between submissions.", show_default="weibull(2, 15s)")
     ] = None,
@@ -201,12 +188,16 @@ def generate(
 @app.command(rich_help_panel="Run campaigns")
 def examples(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put them.")] = Path("fallow-examples"),
+    as_json: JsonFlag = False,
 ) -> None:
     """Write examples into a folder: campaigns, a workflow, scenarios and a Slurm cluster's dumps."""
     from fallow.api.simulating.workloads import write_examples
 
     if kept := write_examples(folder):
         say(f"Left as they were: {', '.join(kept)}")
+    if as_json:
+        show_json({"folder": str(folder), "kept": kept})
+        return
     show(
         f"The examples are in {folder}. Try:\n"
         f"  cd {shlex.quote(str(folder))}\n"
@@ -217,20 +208,6 @@ def examples(
         "  fallow report run                                # that run, drawn\n"
         "Each other .toml file there is a scenario too. Like deadline/heat.py, it says at its top what it shows."
     )
-
-
-@contextmanager
-def given_settings(assignments: list[str] | None, shortcuts: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Those of `--set` and of the flags that stand for one. An error names the flag that the user typed."""
-    from fallow.formats.scenarios.scenario import parse_settings
-
-    given = {name: value for name, value in shortcuts.items() if value is not None}
-    try:
-        yield parse_settings(assignments or []) | given
-    except InputError as error:
-        if (name := (error.path or "").removeprefix("--set ")) in given:
-            error.path = "--" + name.removesuffix(".file").rpartition(".")[2].replace("_", "-")
-        raise
 
 
 def _write_workload(

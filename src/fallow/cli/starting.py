@@ -3,12 +3,13 @@
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fallow.cli.arguments import JsonFlag
-from fallow.cli.campaign_text import show_status
+from fallow.cli.campaign_text import show_accepted
 from fallow.cli.flags import ALL_FLAGS, with_flags
 from fallow.cli.output import say, show, show_json
 from fallow.model.errors import InputError
@@ -34,52 +35,38 @@ File = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the commands and the job script; submit nothing.")]
 
 
-@app.command(rich_help_panel=_PANEL)
-@with_flags(ALL_FLAGS)
-def run(
-    command: Command = None,
-    file: File = None,
-    dry_run: DryRun = False,
-    as_json: JsonFlag = False,
-    *,
-    flags: dict[str, Any],
-) -> None:
+def _starts_a_campaign(start: Callable[["CampaignOptions", bool], None]) -> None:
+    """Make a command of `start`, with all the arguments that describe a campaign."""
+
+    @app.command(start.__name__, help=start.__doc__, rich_help_panel=_PANEL)
+    @with_flags(ALL_FLAGS)
+    def _command(
+        command: Command = None,
+        file: File = None,
+        dry_run: DryRun = False,
+        as_json: JsonFlag = False,
+        *,
+        flags: dict[str, Any],
+    ) -> None:
+        (_show_preview if dry_run else start)(_options(command, file, flags), as_json)
+
+
+@_starts_a_campaign
+def run(options: "CampaignOptions", as_json: bool) -> None:
     """Run a command for each line, row or number on idle cores, and wait for the end."""
     from fallow.api.campaigns import steering
     from fallow.cli.progress import follow
 
-    options = _options(command, file, flags)
-    if dry_run:
-        _show_preview(options, as_json)
-        return
     again = "the same command, or " if options.name else ""
-    follow(lambda progress: steering.run(options, progress), as_json, again + "`fallow resume {name}`")
+    follow(lambda progress: steering.run(options, on_progress=progress), as_json, again + "`fallow resume {name}`")
 
 
-@app.command(rich_help_panel=_PANEL)
-@with_flags(ALL_FLAGS)
-def submit(
-    command: Command = None,
-    file: File = None,
-    dry_run: DryRun = False,
-    as_json: JsonFlag = False,
-    *,
-    flags: dict[str, Any],
-) -> None:
+@_starts_a_campaign
+def submit(options: "CampaignOptions", as_json: bool) -> None:
     """Like run, but return at once. The work goes on after you log out."""
     from fallow.api.campaigns import steering
 
-    options = _options(command, file, flags)
-    if dry_run:
-        _show_preview(options, as_json)
-        return
-    status = steering.submit(options)
-    if as_json:
-        show_status(status, as_json)
-    else:
-        show(status.name)
-    name = shlex.quote(status.name)
-    say(f"Accepted {counted(status.tasks.total, 'task')}. Follow with `fallow status {name}` or `fallow wait {name}`.")
+    show_accepted(steering.submit(options), as_json)
 
 
 def _options(words: list[str] | None, file: str | None, flags: dict[str, Any]) -> "CampaignOptions":
@@ -114,7 +101,7 @@ def _show_preview(options: "CampaignOptions", as_json: bool) -> None:
     from fallow.api.campaigns import steering
 
     # A person wants a sample; a pipe gets them all.
-    preview = steering.preview(options, 20 if sys.stdout.isatty() and not as_json else 1_000_000)
+    preview = steering.preview(options, max_commands=20 if sys.stdout.isatty() and not as_json else 1_000_000)
     if as_json:
         show_json(dataclasses.asdict(preview))
         return

@@ -1,7 +1,8 @@
 """Commands that look at campaigns."""
 
+import codecs
 import itertools
-import re
+import json
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -10,11 +11,11 @@ from typing import Annotated
 import msgspec
 import typer
 
-from fallow.cli.arguments import JsonFlag, Name, OptionalName
+from fallow.cli.arguments import JsonFlag, Name, OptionalName, optional_duration_s
 from fallow.cli.campaign_text import conclude
 from fallow.cli.output import show, show_json
 from fallow.cli.status import print_status, time_cell
-from fallow.model.units import format_size, parse_duration_s
+from fallow.model.units import format_size
 
 app = typer.Typer()
 _PANEL = "Watch campaigns"
@@ -39,22 +40,22 @@ def wait(
     from fallow.cli.progress import Progress
 
     with Progress() as progress:
-        ended = steering.wait(name, None if timeout is None else parse_duration_s(timeout), progress)
+        ended = steering.wait(name, timeout_s=optional_duration_s(timeout, "--timeout"), on_progress=progress)
     conclude(ended, as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def tasks(
     name: Name,
-    state: Annotated[str | None, typer.Option(help="Only waiting, running, done, failed or cancelled tasks.")] = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only waiting, running, done, failed or cancelled tasks.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List a campaign's tasks."""
-    import json
-
     from fallow.api.campaigns import results
 
-    found = results.tasks(name, state)
+    found = results.tasks(name, state=state)
     if as_json:
         # A task at a time: there may be millions.
         sys.stdout.write("[")
@@ -69,7 +70,7 @@ def tasks(
     show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE", name="NAME"))
     for task in itertools.chain(first, found):
         exit_code = "" if task.exit_code is None else task.exit_code
-        memory = format_size(task.peak_bytes) if task.peak_bytes else ""
+        memory = format_size(task.peak_memory_bytes) if task.peak_memory_bytes else ""
         where = "/".join(filter(None, (task.cluster, task.node)))
         cells = (task.id, task.state, exit_code, task.attempts, time_cell(task.run_s), memory, where, task.cause or "")
         show(row.format(*cells, name=task.name).rstrip())
@@ -83,13 +84,20 @@ def logs(
         typer.Argument(metavar="[ID]", help="A task's number, or its name in a workflow. Without one, all in order."),
     ] = None,
     stderr: Annotated[bool, typer.Option("--stderr", help="Print standard error instead.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print the standard output of a task's last attempt, byte for byte."""
     from fallow.api.campaigns import results
 
-    number_or_name = int(task) if task and re.fullmatch(r"-?\d{1,30}", task) else task
-    sys.stdout.buffer.writelines(results.output(name, number_or_name, stderr=stderr))
-    sys.stdout.buffer.flush()
+    chunks = results.logs(name, task, stderr=stderr)
+    if as_json:
+        # A chunk at a time: there may be gigabytes.
+        sys.stdout.write('{"output": "')
+        sys.stdout.writelines(json.dumps(text)[1:-1] for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
+        sys.stdout.write('"}\n')
+    else:
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -132,14 +140,12 @@ def results(
     from fallow.formats.results import CSV_OUTPUT_BYTES, write_csv, write_json_lines
 
     is_csv = not as_json and (form is Format.CSV or (form is None and (out is None or out.suffix != ".jsonl")))
-    rows = results.results(name, CSV_OUTPUT_BYTES if is_csv else None)
+    rows = results.results(name, max_output_bytes=CSV_OUTPUT_BYTES if is_csv else None)
     if out is None and sys.stdout.isatty():
         rows = (row | {"output": printable(row["output"])} for row in rows)
     with contextlib.nullcontext(sys.stdout.buffer) if out is None else out.open("wb") as binary:
         file = io.TextIOWrapper(binary, encoding="utf-8", errors="surrogateescape", newline="")
         if as_json:
-            import json
-
             file.write(json.dumps(list(rows)) + "\n")
         else:
             (write_csv if is_csv else write_json_lines)(rows, file)

@@ -106,7 +106,7 @@ def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -
             positions[role] = found[0]
     for role, others in (("output", ()), ("input", ("disturbance",))):
         if not positions.keys() & {role, *others}:
-            remedy = f"name it with --{role}: the columns are {', '.join(header[:40])}"
+            remedy = f"name it with --{role}-column: the columns are {', '.join(header[:40])}"
             raise InputError(f"no column is called {role} or {_NAMES[role][1]}", remedy, path=name)
     return positions
 

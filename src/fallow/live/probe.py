@@ -80,7 +80,9 @@ def try_a_job(home: Home, scheduler: Scheduler, site: Site, wait_s: float, say: 
                 break
         if not is_over and not by_kind:
             reason = next((f" ({job.reason})" for job in jobs if job.reason), "")
-            return [Finding("problem", "test job", f"it did not start in time{reason}; try again with a longer --wait")]
+            return [
+                Finding("problem", "test job", f"it did not start in time{reason}; try again with a longer --timeout")
+            ]
         findings = [
             scheduler.landing(tag),
             *_judge(by_kind, log.text.strip() or submission.error, *bundles_folder(home, scheduler)),

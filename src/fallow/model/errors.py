@@ -1,7 +1,8 @@
 """The errors that users see. The command line prints them without a traceback."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FallowError(Exception):
@@ -33,6 +34,15 @@ class InputError(FallowError):
 
 class UnknownName(InputError):
     """There is no such campaign, task, cluster or other named thing."""
+
+
+@contextmanager
+def placed_at(path: str | os.PathLike[str] | None, line: int | None = None) -> Iterator[None]:
+    """Bad input that has no place yet is placed in this file, or at this flag."""
+    try:
+        yield
+    except InputError as error:
+        raise error.at(path, line) from None
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

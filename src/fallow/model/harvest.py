@@ -86,28 +86,28 @@ class HarvestObservation(Struct, frozen=True, kw_only=True):
     file_server: FileServerView | None = None  # None where no sensor watches one
 
     @property
-    def cores_total(self) -> int:
+    def total_cores(self) -> int:
         return sum([node.cores for node in self.nodes])
 
     @property
-    def cores_idle(self) -> int:
+    def idle_cores(self) -> int:
         """Cores with no job of any kind."""
         return sum([node.idle_cores for node in self.nodes])
 
     @property
-    def cores_running(self) -> int:
+    def running_cores(self) -> int:
         """Cores that our bundles hold."""
         return sum([bundle.request.cores for bundle in self.bundles if bundle.is_running])
 
     @property
-    def cores_waiting(self) -> int:
+    def waiting_cores(self) -> int:
         """Cores that our bundles wait for. Unconfirmed submissions count, since they may be in the queue."""
         return sum(it.request.cores for it in self.bundles if not it.is_running and not it.is_leaving)
 
     @property
-    def cores_normal(self) -> int:
+    def normal_cores(self) -> int:
         """Cores that are neither idle nor ours: held by normal jobs, or out of service."""
-        return max(0, self.cores_total - self.cores_idle - self.cores_running)
+        return max(0, self.total_cores - self.idle_cores - self.running_cores)
 
 
 class Opening(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from fallow.model.errors import InputError
+from fallow.model.errors import InputError, placed_at
 from fallow.model.units import parse_duration_s
 
 
@@ -27,6 +27,16 @@ def parse_deadline(text: str, now: float) -> float:
     if re.fullmatch(r"\d+:\d+|\d{4}-\d\d-.*", text.strip()):
         return parse_moment(text, now)
     return now + parse_duration_s(text)
+
+
+def chosen_deadline(text: str, now: float) -> float | None:
+    """What `--deadline` says, in seconds since 1970. `none` takes a deadline away."""
+    if text.strip().lower() == "none":
+        return None
+    with placed_at("--deadline"):
+        moment = parse_deadline(text, now)
+    check_deadline_s(moment - now, "--deadline")
+    return moment
 
 
 def format_moment(moment: float, now: float) -> str:

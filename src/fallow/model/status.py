@@ -61,5 +61,5 @@ class TaskStatus(Struct, frozen=True):
     outcome: str | None = None  # of the last attempt that ended
     cause: str | None = None
     run_s: float | None = None
-    peak_bytes: int | None = None
+    peak_memory_bytes: int | None = None
     name: str | None = None  # in a workflow

@@ -69,7 +69,7 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
         if workload.format == "sacct":
             notes.append(
                 "These jobs were scheduled anew, on one pool of cores. To replay them as they really ran, add"
-                " --policy recorded."
+                " --scheduler recorded."
             )
     jobs.rejected += selection.unfit
     return Simulation(jobs, selection.skipped, section.length_s, notes, energy, epoch_s)

@@ -19,7 +19,7 @@ from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.scheduled import broken_rule
 
 RECORDED = "recorded"
-ENTRY_POINT_GROUP = "fallow.schedulers"
+ENTRY_POINT_GROUP = "fallow.scheduling"
 
 Result = TypeVar("Result")
 
@@ -64,7 +64,7 @@ def _arguments(scenario: Scenario, factory: Callable[..., Any], notes: list[str]
                 notes.append(f"scheduler.{key} was ignored, since the policy {policy} has no such key.")
                 scenario.ignore("scheduler", key)
             elif key == "period":
-                raise InputError("this policy has no period", 'remove it, or set policy = "batches"')
+                raise InputError("this policy has no period", 'remove it, or set policy = "batch"')
             else:
                 raise unknown_name("key", key, known)
         except InputError as error:

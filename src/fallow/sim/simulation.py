@@ -95,7 +95,7 @@ class Simulation:
         """Have `run` go on past the last normal job, for as long as this is true and timed events are left."""
         self._is_work_left = is_work_left
 
-    def run(self, until_s: float | None = None, progress: Progress | None = None) -> None:
+    def run(self, until_s: float | None = None, *, on_progress: Progress | None = None) -> None:
         """Go on to `until_s`, its own events included, or else until the last normal job and the window have ended."""
         jobs, timers, instants = self._jobs, self._timers, 0
         last_s = inf if until_s is None else until_s
@@ -110,8 +110,8 @@ class Simulation:
                 self.now_s, self._gantt = next_s, None
                 jobs.advance()
                 instants += 1
-                if progress and not instants % _INSTANTS_PER_PROGRESS:
-                    progress(len(jobs.jobs) - jobs.jobs_left, len(jobs.jobs))
+                if on_progress and not instants % _INSTANTS_PER_PROGRESS:
+                    on_progress(len(jobs.jobs) - jobs.jobs_left, len(jobs.jobs))
             else:
                 self.now_s = max(self.now_s, last_s)
                 break

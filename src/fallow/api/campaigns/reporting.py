@@ -30,8 +30,8 @@ def report_campaign(
     plot_format: str = "png",
     from_s: float | None = None,
     length_s: float | None = None,
-) -> tuple[Path, Path]:
-    """Write one page on a campaign as it stands, and return its path and the folder of its plots.
+) -> Path:
+    """Write one page on a campaign as it stands, with its plots in a folder beside it, and return its path.
 
     The arguments are those of `report`. `out` is by default `NAME-report.html`, and times count from the first record.
     """
@@ -66,4 +66,4 @@ def report_campaign(
     began = datetime.fromtimestamp(origin_s).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
     paths = page_and_plots(Path(out or f"{name}-report.html"))
     write_campaign_document(status, harvest, nodes, zoomed(0, span_s, from_s, length_s), began, paths, plot_format)
-    return paths
+    return paths[0]

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def tasks(name: str, state: str | None = None) -> Iterator[TaskStatus]:
     return (task for task, _ in snapshot.walk(state))
 
 
-def output(name: str, task: int | str | None = None, *, stderr: bool = False) -> Iterator[bytes]:
+def logs(name: str, task: int | str | None = None, *, stderr: bool = False) -> Iterator[bytes]:
     """What a task's last attempt printed, in chunks; without `task`, what all did, in order. A workflow's
     task also goes by its name.
 
@@ -37,14 +38,30 @@ def output(name: str, task: int | str | None = None, *, stderr: bool = False) ->
     if task is None:
         return (chunk for status, attempt in snapshot.walk() for chunk in chunks_of(status.id, attempt, stream))
     with contextlib.closing(snapshot):
-        number = snapshot.number_of(task) if isinstance(task, str) else task
+        number = _number_of(task, snapshot) if isinstance(task, str) else task
         return chunks_of(number, snapshot.one(number)[1], stream)
 
 
-def results(name: str, most_output_bytes: int | None = None) -> Iterator[dict[str, Any]]:
+def _number_of(text: str, snapshot: Snapshot) -> int:
+    """Digits are a task's number if there is such a task, since a workflow's names may be digits too."""
+    names = snapshot.names()
+    named = names.index(text) + 1 if text in names else None
+    if not re.fullmatch(r"-?\d{1,30}", text):
+        if named is None:
+            raise unknown_name("task", text, names, "give its number")
+        return named
+    if named is None:
+        return int(text)
+    if text == str(int(text)) and 1 <= int(text) <= snapshot.spec.total and named != int(text):
+        log.warning("this is task number %s; the task named %r is number %d", text, text, named)
+        return int(text)
+    return named
+
+
+def results(name: str, *, max_output_bytes: int | None = None) -> Iterator[dict[str, Any]]:
     """A row for each task: its parameters, how it ended, and its standard output as text, less one last newline."""
     snapshot = Snapshot(name)
-    return _rows(snapshot, most_output_bytes)
+    return _rows(snapshot, max_output_bytes)
 
 
 def shown_columns(columns: Sequence[str]) -> list[tuple[int, str]]:
@@ -72,8 +89,8 @@ def _rows(snapshot: Snapshot, most_output_bytes: int | None) -> Iterator[dict[st
             "state": task.state,
             "exit_code": task.exit_code,
             "attempts": task.attempts,
-            "time_s": task.run_s,
-            "peak_memory_bytes": task.peak_bytes,
+            "run_s": task.run_s,
+            "peak_memory_bytes": task.peak_memory_bytes,
             "cluster": task.cluster,
             "node": task.node,
             "cause": task.cause,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fallow.engine.campaign import describe
 from fallow.engine.state import BundleState, CampaignState, GrantPage, Lot, Mark, MarkPage, Setback
 from fallow.model.campaign import cluster_name
-from fallow.model.errors import UnknownName, unknown_name
+from fallow.model.errors import UnknownName
 from fallow.model.status import TaskStatus
 from fallow.runner.mailbox import output_folder
 from fallow.runner.records import Record
@@ -106,12 +106,9 @@ class Snapshot:
         with contextlib.closing(self):
             yield from self.look_up(self.ids(state))
 
-    def number_of(self, name: str) -> int:
-        """That of a workflow's task."""
-        names = [row[1] for row in self._rows.rows()] if self._rows else []
-        if name not in names:
-            raise unknown_name("task", name, names, "give its number")
-        return names.index(name) + 1
+    def names(self) -> list[str]:
+        """Those of a workflow's tasks, in order."""
+        return [row[1] for row in self._rows.rows()] if self._rows else []
 
     def one(self, task: int) -> tuple[TaskStatus, Record]:
         if not 1 <= task <= self.spec.total:

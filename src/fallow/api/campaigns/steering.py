@@ -48,7 +48,7 @@ def submit(options: CampaignOptions) -> CampaignStatus:
     return ask(home, spec, "resume", answer_s=3.0)
 
 
-def run(options: CampaignOptions, on_progress: OnProgress | None = None) -> CampaignStatus:
+def run(options: CampaignOptions, *, on_progress: OnProgress | None = None) -> CampaignStatus:
     """Like `submit`, but return when the campaign has ended or has paused itself.
 
     Ctrl-C stops its tasks, leaves it ready to be resumed, and raises KeyboardInterrupt.
@@ -65,7 +65,7 @@ def follow(
     return Follower(home, spec, on_progress, None).run()
 
 
-def wait(name: str, timeout_s: float | None = None, on_progress: OnProgress | None = None) -> CampaignStatus:
+def wait(name: str, *, timeout_s: float | None = None, on_progress: OnProgress | None = None) -> CampaignStatus:
     """Return when the campaign has ended or has paused itself, or after `timeout_s`. Starts a driver if none runs."""
     home = Home.find()
     return Follower(home, _spec(home, name), on_progress, timeout_s).watch()
@@ -127,11 +127,11 @@ class Preview:
     job_scripts: dict[str, str]  # by cluster: a bundle for one idle node
 
 
-def preview(options: CampaignOptions, most_commands: int | None = 20) -> Preview:
+def preview(options: CampaignOptions, *, max_commands: int | None = 20) -> Preview:
     """Check the campaign as `submit` would, and show what would run. Stores and submits nothing."""
     home, site = Home.find(), read_site(site_file())
     with translated(home, options.checked(), site, log.warning, is_trial=True) as given:
-        return _preview(home, given, site, most_commands)
+        return _preview(home, given, site, max_commands)
 
 
 def _preview(home: Home, given: drafting.Given, site: Site, most_commands: int | None) -> Preview:

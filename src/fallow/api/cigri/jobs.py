@@ -65,7 +65,7 @@ def scheduler_view(job_id: int) -> Document:
 
 def output(job_id: int, *, stderr: bool = False, most_bytes: int = 10_000_000) -> Document:
     found, data = job(job_id), bytearray()
-    for chunk in results.output(spec_of(found["campaign_id"]).name, found["param_id"], stderr=stderr):
+    for chunk in results.logs(spec_of(found["campaign_id"]).name, found["param_id"], stderr=stderr):
         data += chunk
         if len(data) >= most_bytes:
             break

@@ -109,7 +109,9 @@ def list_clusters() -> dict[str, dict[str, Any]]:
     return {name: stored.read_written(home, name) for name in stored.names(home)}
 
 
-def check_cluster(name: str, *, wait_s: float = 120.0, submits: bool = True, may_prompt: bool = True) -> list[Finding]:
+def check_cluster(
+    name: str, *, timeout_s: float = 120.0, submits: bool = True, may_prompt: bool = True
+) -> list[Finding]:
     """Read the cluster's configuration and, with `submits`, run one small job there."""
     home, site = Home.find(), read_site(site_file())
     scheduler = open_scheduler(stored.read(home, name, site))
@@ -123,7 +125,7 @@ def check_cluster(name: str, *, wait_s: float = 120.0, submits: bool = True, may
             findings.append(Finding("problem", "site", f"the operator has stopped fallow: {site.stop}"))
         if submits and all(finding.level != "problem" for finding in findings):
             home.prepare()
-            findings += try_a_job(home, scheduler, site, wait_s, log.info)
+            findings += try_a_job(home, scheduler, site, timeout_s, log.info)
     except ClusterUnavailable as error:
         findings.append(
             Finding("problem", "ssh" if scheduler.settings.ssh and not findings else "scheduler", str(error))

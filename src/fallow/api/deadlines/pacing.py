@@ -34,14 +34,15 @@ def deadline(
     stdin: Stream = None,
     stdout: Stream = None,
     stderr: Stream = None,
-    on_sample: Callable[[DeadlineSample], None] | None = None,
+    on_progress: Callable[[DeadlineSample], None] | None = None,
     report: PathLike | None = None,
     **options: Any,
 ) -> DeadlineResult:
     """Run `command`, a list of words, with just enough CPU to end at the deadline, which counts from this call.
 
-    `options` are those of `DeadlineOptions`. `env` replaces the environment, and the streams are open files or
-    descriptors. `report` is an HTML page to write. Warnings go to the logger `fallow`. If the caller is interrupted or
+    `options` are the flags of `fallow deadline`, with `within` for `--in` and `controller_parameters` for `--set`.
+    `env` replaces the environment, and the streams are open files or descriptors.
+    `report` is an HTML page to write. Warnings go to the logger `fallow`. If the caller is interrupted or
     dies, the program runs on at full speed.
     """
     launched_s = clock_s()
@@ -52,7 +53,7 @@ def deadline(
     words = [os.fspath(word) for word in command]
     run = PacedRun(words, DeadlineOptions(**options), launched_s, folder, env, stdin)
     with run.start(Setting(run.folder, stdin, stdout, stderr)) as link:
-        result = run.follow(link, on_sample)
+        result = run.follow(link, on_progress)
     if report is not None:
         write_report(result, report)
     return result
@@ -146,14 +147,14 @@ class PacedRun:
         )
         return PacerLink(order, setting)
 
-    def follow(self, link: PacerLink, on_sample: Callable[[DeadlineSample], None] | None) -> DeadlineResult:
+    def follow(self, link: PacerLink, on_progress: Callable[[DeadlineSample], None] | None) -> DeadlineResult:
         """Until the program has ended."""
         narrator, actuator = Narrator(self.deadline_s, self._sensor), ""
         for kind, content in link.reports:
             if kind == "sample":
                 narrator.take(sample := DeadlineSample(*content))
-                if on_sample:
-                    on_sample(sample)
+                if on_progress:
+                    on_progress(sample)
             elif kind == "started":
                 actuator = content
                 log.info("fallow: %s", self._opening(actuator))

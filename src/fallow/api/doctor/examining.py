@@ -58,7 +58,7 @@ def examine(names: Sequence[str] = (), *, timeout_s: float, submits: bool = Fals
     found = {name: finish(f"cluster {name}", check) for name, check in checks.items()}
     for name, section in found.items():
         if submits and section.is_usable:
-            section = Section(section.name, check_cluster(name, wait_s=timeout_s, may_prompt=False))
+            section = Section(section.name, check_cluster(name, timeout_s=timeout_s, may_prompt=False))
         sections.append(section)
     return sections
 

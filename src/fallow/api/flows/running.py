@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +16,24 @@ from fallow.formats.flows.reading import read_flow
 from fallow.formats.flows.steps import Flow, PathLike
 from fallow.formats.site import read_site, site_file
 from fallow.model.campaign import CampaignSpec
-from fallow.model.errors import InputError, unknown_name
+from fallow.model.errors import InputError, placed_at, unknown_name
 from fallow.model.flow_options import FLOW_OPTIONS
-from fallow.model.settings import as_period_s
+from fallow.model.moments import chosen_deadline
+from fallow.model.settings import Parser
 from fallow.model.status import CampaignStatus
 from fallow.policies.workflow.choice import as_scheduler
 from fallow.store.home import Home
 
 log = logging.getLogger("fallow")
 
-_OWN_CHECKS = {"scheduler": as_scheduler, "deadline": as_period_s}
+
+def _as_deadline_s(value: object) -> float | None:
+    now = time.time()
+    moment = chosen_deadline(str(value), now)
+    return None if moment is None else moment - now
+
+
+_OWN_CHECKS: dict[str, Parser] = {"scheduler": as_scheduler, "deadline": _as_deadline_s}
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class PlannedTask:
     reason: str  # why it has to run
 
 
-def run_flow(flow: Flow | PathLike, on_progress: OnProgress | None = None, **options: Any) -> CampaignStatus:
+def run_flow(flow: Flow | PathLike, *, on_progress: OnProgress | None = None, **options: Any) -> CampaignStatus:
     """Run what is outdated of a workflow or a TOML file, and return when it has ended or has paused itself.
 
     `options` are the flags of `fallow flow run`, such as `cluster="big"` or `deadline="2h"`. Ctrl-C stops the tasks
@@ -72,10 +81,9 @@ def _checked(source: Flow | PathLike, options: dict[str, Any]) -> tuple[Expanded
     flow = source if isinstance(source, Flow) else read_flow(source)
     given = CampaignOptions(**{key: value for key, value in options.items() if key in FLOW_OPTIONS}).checked()
     for key, check in _OWN_CHECKS.items():
-        try:
-            given |= {} if options.get(key) is None else {key: check(options[key])}
-        except InputError as error:
-            raise error.at(f"--{key}") from None
+        with placed_at(f"--{key}"):
+            if options.get(key) is not None and (value := check(options[key])) is not None:
+                given[key] = value
     own = _own_options(flow)
     now = expand(flow)
     if not os.path.isdir(now.folder):

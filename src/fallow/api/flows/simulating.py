@@ -23,17 +23,6 @@ from fallow.report.flows.metrics import flow_result
 from fallow.sim.flows.simulation import FlowSimulation, Progress
 from fallow.sim.flows.stream import FlowStream, arrivals_of
 
-__all__ = [
-    "FlowPolicyOptions",
-    "FlowStream",
-    "FlowWorld",
-    "checked_workflow",
-    "describe_workflow",
-    "draw_workflow",
-    "simulate_flow",
-    "workflow_of",
-]
-
 _LARGEST_SPREAD = 10
 
 WorkflowSource = str | os.PathLike[str] | Flow | Workflow
@@ -91,7 +80,7 @@ def draw_workflow(workflow: Workflow, path: Path) -> None:
         raise InputError("the name does not tell the format", "end it in .png, .svg or .dot", path=path)
 
 
-def simulate_flow(
+def simulate_world(
     sources: WorkflowSource | Sequence[WorkflowSource],
     world: FlowWorld,
     options: FlowPolicyOptions | None = None,
@@ -99,12 +88,9 @@ def simulate_flow(
     *,
     out: str | os.PathLike[str] | None = None,
     plot_format: str = "png",
-    progress: Progress | None = None,
+    on_progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Simulate one or several workflows, and return what `fallow flow simulate --json` prints.
-
-    With `out`, that folder gets `result.json`, tables of tasks, nodes and transfers, `report.html` and its plots.
-    """
+    """What `simulate_flow` does once it has read its options."""
     options, stream = options or FlowPolicyOptions(), stream or FlowStream()
     policy = make_flow_policy(options)
     check_plot_format(plot_format)
@@ -118,7 +104,7 @@ def simulate_flow(
     arrivals = arrivals_of(workflows, stream, world.seed)
     if out is not None:
         check_flow_folder(Path(out))
-    run = FlowSimulation(arrivals, world, policy, options.is_elastic).run(progress)
+    run = FlowSimulation(arrivals, world, policy, options.is_elastic).run(on_progress)
     result = flow_result(run, options.scheduler, options.is_elastic)
     if out is not None:
         from fallow.report.flows.document import write_flow_page

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fallow.api.simulating.reports import check_plot_format
 from fallow.control.alignment import fit_aligned
@@ -37,15 +38,31 @@ def identify(
     cycle_s: float | None = None,
     settling_s: float | None = None,
     overshoot: float = DEFAULT_OVERSHOOT,
-) -> Identification:
+    out: str | os.PathLike[str] | None = None,
+    plot_format: str = "png",
+) -> dict[str, Any]:
     """Fit a model to the input and to the disturbance in CSV recordings, and tune a PI on the first.
 
     `columns` names them by role (time, input, disturbance, output). A cycle is a row unless `cycle_s` says otherwise.
-    The fit is scored on `validation`, or else on the last 30% of each file.
+    The fit is scored on `validation`, or else on the last 30% of each file. Returns what `fallow identify --json`
+    prints, and draws the fits in the folder `out`.
     """
     paths = [files] if isinstance(files, str | os.PathLike) else files
-    recordings = [read_recording(path, columns or {}) for path in paths]
-    other = None if validation is None else read_recording(validation, columns or {})
+    found = fit_files(paths, validation, columns or {}, cycle_s=cycle_s, settling_s=settling_s, overshoot=overshoot)
+    return found.document() | ({} if out is None else {"plot": str(plot_identification(found, out, plot_format))})
+
+
+def fit_files(
+    paths: Sequence[Source],
+    validation: Source | None,
+    columns: Mapping[str, str],
+    *,
+    cycle_s: float | None,
+    settling_s: float | None,
+    overshoot: float,
+) -> Identification:
+    recordings = [read_recording(path, columns) for path in paths]
+    other = None if validation is None else read_recording(validation, columns)
     return fit_and_tune(recordings, other, cycle_s=cycle_s, settling_s=settling_s, overshoot=overshoot)
 
 
@@ -66,7 +83,7 @@ def fit_and_tune(
         by_role = _on_grid(recorded, cycle_s)
         if repeated := by_role.keys() & models.keys():
             cause = f"another file already steps the {min(repeated)}"
-            raise InputError(cause, "give a second recording of it with --validate", path=recorded.name)
+            raise InputError(cause, "give a second recording of it with --validation", path=recorded.name)
         other = others.pop(next(iter(by_role)), None) if len(by_role) == 1 == len(others) else None
         try:
             held_out = 0.5 if is_staircase else 0.3

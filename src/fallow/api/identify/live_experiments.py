@@ -81,7 +81,7 @@ def run_staircase(plan: LivePlan, on_progress: OnProgress | None = None) -> Reco
         controller="staircase",
         controller_parameters=plan.parameters(),
     )
-    status = steering.run(options, on_progress)
+    status = steering.run(options, on_progress=on_progress)
     if status.state != "done":
         raise FallowError(f"the experiment is {status.state}; see fallow status {status.name}")
     return recorded_staircase(status.name)

@@ -35,7 +35,7 @@ def estimate(
     preemptible: Collection[str] = (),
     shutdown_jobs: int | None = None,
     out: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    on_progress: Progress | None = None,
 ) -> dict[str, Any]:
     """What `fallow estimate --json` prints. `source` and `settings` are those of `simulate`, and `out` is a page.
 
@@ -51,7 +51,7 @@ def estimate(
     if out is not None:
         _check_page(Path(out), given)
     simulation, is_recorded = _replay(given)
-    simulation.run(progress=progress)
+    simulation.run(on_progress=on_progress)
     schedule = simulation.schedule()
     if not schedule.runs:
         skipped = ", ".join(f"{count:,} {reason}" for reason, count in schedule.skipped.most_common())

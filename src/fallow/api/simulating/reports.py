@@ -28,8 +28,8 @@ def report(
     plot_format: str = "png",
     from_s: float | None = None,
     length_s: float | None = None,
-) -> tuple[Path, Path]:
-    """Write one page on the simulations in `folders`, and return its path and the folder of its plots.
+) -> Path:
+    """Write one page on the simulations in `folders`, with its plots in a folder beside it, and return its path.
 
     `out` is the page, or a folder for `report.html`; by default the first of `folders`. `from_s` and `length_s` zoom
     the plots, in the times of `jobs.csv`.
@@ -55,4 +55,4 @@ def report(
     else:
         runs = load_runs(paths)
         write_document(runs, period_of(runs, from_s, length_s), page, plots, plot_format)
-    return page, plots
+    return page

@@ -65,13 +65,13 @@ def simulate(
     controller: HarvestPolicy | None = None,
     out: str | os.PathLike[str] | None = None,
     out_format: str = "fallow",
-    progress: Progress | None = None,
+    on_progress: Progress | None = None,
 ) -> Outcome:
     """Run a scenario to its end. Bad input, and a decision that breaks the rules, raise `InputError`.
 
     `source` is a scenario file, a bare workload, or a scenario's content as a dictionary. `settings` such as
     `{"scheduler.policy": "fcfs"}` go over it. A new `scheduler` or `controller` object takes the place of the
-    scenario's. `out` is a folder for the files, and `progress` is called with the jobs ended and their total.
+    scenario's. `out` is a folder for the files, and `on_progress` is called with the jobs ended and their total.
     With `out_format="batsim"` the folder also gets Batsim's files.
     """
     if out_format not in OUT_FORMATS:
@@ -86,7 +86,7 @@ def simulate(
     if as_batsim and simulation.energy:
         simulation.energy.log_switches()
     try:
-        simulation.run(progress=progress)
+        simulation.run(on_progress=on_progress)
     except BrokenRuleError as error:
         file = _scheduler_file(scenario)
         raise error.at(file) if file and scheduler is None else error from None

@@ -105,7 +105,7 @@ def run_plan(
     base, fingerprint = _checked_base(plan.source, plan.settings, plan.points, metrics)
     # Tasks read this copy, so that editing the scenario meanwhile cannot mix two versions.
     copy = _write_copy(base, folder.absolute() / f"scenario-{fingerprint}.toml")
-    status = steering.run(_campaign(campaign, title, copy, plan, base["seed"]), on_progress)
+    status = steering.run(_campaign(campaign, title, copy, plan, base["seed"]), on_progress=on_progress)
     planned = [(point, seed) for seed in range(base["seed"], base["seed"] + plan.seeds) for point in plan.points]
     runs = [
         SweepRun(point, seed, json.loads(task["output"]))

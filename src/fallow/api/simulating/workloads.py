@@ -33,9 +33,9 @@ def convert(
     """Write the jobs that a simulation of `source` would take, with their whole run times, and the platform's size."""
     format_name = format_name or format_named_by(out)
     if format_name is None:
-        raise InputError("the name does not tell the format", "add --to swf, batsim or sacct", path=out)
+        raise InputError("the name does not tell the format", "add --format swf, batsim or sacct", path=out)
     if format_name not in WRITERS:
-        raise unknown_name("format", format_name, WRITERS).at("--to")
+        raise unknown_name("format", format_name, WRITERS).at("--format")
     if out.is_file() and not force:
         raise InputError("this file exists", "give another name, or add --force to replace it", path=out)
     scenario = load_scenario(source, settings)

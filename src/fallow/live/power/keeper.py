@@ -20,7 +20,7 @@ _STUCK_S = 120.0
 
 @dataclass(frozen=True)
 class Event:
-    time_s: float
+    time: float  # seconds since 1970
     action: Action
     nodes: tuple[str, ...]
 

@@ -14,12 +14,12 @@ _BUILT_IN = {
 
 
 def make_law(name: str, parameters: Mapping[str, float]) -> RateLaw:
-    """A built-in law, one from the entry point group `fallow.deadline`, or `path/to/file.py:Class`."""
+    """A built-in law, one from the entry point group `fallow.pacing`, or `path/to/file.py:Class`."""
     import inspect
 
     from fallow.model.plugins import find_plugin
 
-    factory = find_plugin(name, what="controller", built_in=_BUILT_IN, group="fallow.deadline")
+    factory = find_plugin(name, what="controller", built_in=_BUILT_IN, group="fallow.pacing")
     accepted = inspect.signature(factory).parameters
     for key in sorted(parameters.keys() - accepted.keys()):
         raise unknown_name("parameter", key, accepted, "this controller has none").at("--set")

@@ -60,8 +60,8 @@ class Auto:
         return self._fill(seen) if seen.file_server is None else self.guard.step(seen, self._fill)
 
     def _fill(self, seen: HarvestObservation) -> HarvestDecision:
-        held_cores = seen.cores_running
-        free_cores = held_cores + seen.cores_idle
+        held_cores = seen.running_cores
+        free_cores = held_cores + seen.idle_cores
         campaigns = _by_campaign(seen.demands)
         lengths_s = {name: self._lengths_s(demand, seen) for name, demand in campaigns.items()}
         judged_s = sorted({length_s for it in lengths_s.values() for length_s in it})
@@ -141,7 +141,7 @@ class Auto:
         if seen.tasks_preempted:
             # A normal job may have come and gone between two cycles. It left only the bundles that are still there.
             least_cores = max(0, held_cores - sum(bundle.request.cores for bundle in seen.started))
-        self.holes.follow(seen.now_s, seen.cores_total, free_cores, least_cores)
+        self.holes.follow(seen.now_s, seen.total_cores, free_cores, least_cores)
         self.cycle_s = min(self.cycle_s or math.inf, seen.period_s) or self.cycle_s
         unseen_s = seen.period_s if seen.period_s > self.held_s + self.cycle_s else self.cycle_s
         self.chart.follow(

@@ -13,13 +13,13 @@ class Fill:
         plan = Placement(seen)
         for demand in seen.demands:
             plan.place_on_idle_cores(demand)
-        cores, idle_cores = plan.new_cores, seen.cores_idle
+        cores, idle_cores = plan.new_cores, seen.idle_cores
         return HarvestDecision(
             submit=plan.submit,
             drain=plan.unwanted(),
             reason=f"asked for {cores:,} of {counted(idle_cores, 'idle core')}",
             holds_for_s=0.0 if idle_cores else 3600.0,
-            output=seen.cores_running,
+            output=seen.running_cores,
             input=cores,
             signals={"idle_cores": idle_cores},
         )

@@ -59,7 +59,7 @@ class Predictive:
         if reference is None:
             reference = free_cores(seen) + jobs.running_cores + self.queue_cores
         if self.tracker is None:
-            self.tracker = PlantTracker.from_guess(_FIRST_GUESS, max(seen.cores_total, 1))
+            self.tracker = PlantTracker.from_guess(_FIRST_GUESS, max(seen.total_cores, 1))
         self.tracker.step(self.submitted_cores, output)
         model, most = self.tracker.model, min(jobs.most_cores, reference)
         # With no job to end, nothing can be learned that would correct a model which says that none is needed.

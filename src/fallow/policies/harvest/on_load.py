@@ -43,7 +43,7 @@ class OnLoad(ABC):
         reference = reading.reference if self.reference is None else self.reference
         kept = self.blindness.step(reading, seen.period_s)
         # Jobs that cannot start add no load, and must not pile up until they all can.
-        most_tasks = min(jobs.most_tasks, max(0, max(100, seen.cores_total) - len(jobs.waiting)))
+        most_tasks = min(jobs.most_tasks, max(0, max(100, seen.total_cores) - len(jobs.waiting)))
         if reading.load is None or reference is None:
             why = self.blindness.describe(reading)
         else:

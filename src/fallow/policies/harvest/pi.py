@@ -39,7 +39,7 @@ class QueuePI:
         waiting, most = len(jobs.waiting), jobs.most_tasks
         if not seen.rules.has_queue:
             # Nothing ever waits, so only a cap keeps the batch from growing for ever.
-            most = min(most, max(100, seen.cores_total))
+            most = min(most, max(100, seen.total_cores))
         self.law.kp, self.law.ki = self.kp, self.ki
         base = self.rate if self.incremental else 0.0
         change = self.law.step(self.reference - waiting, low=-base, high=max(most - base, 0.0))
@@ -80,7 +80,7 @@ class UsagePI:
         self, seen: HarvestObservation, signals: dict[str, float], feedforward: float = 0.0, held_cores: float = 0.0
     ) -> HarvestDecision:
         """`held_cores` are left idle on purpose, so the feedback must not fill them."""
-        jobs, total = SingleJobs(seen), seen.cores_total
+        jobs, total = SingleJobs(seen), seen.total_cores
         reference = total if self.reference is None else self.reference
         output = total - free_cores(seen) + jobs.waiting_cores
         self.law.kp, self.law.ki = self.kp, self.ki

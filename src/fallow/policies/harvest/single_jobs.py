@@ -152,7 +152,7 @@ def free_cores(seen: HarvestObservation) -> int:
     """The idle cores, with those of sleeping nodes where jobs may wake them."""
     if seen.limits.wakes_nodes:
         return sum([node.cores if node.is_asleep else node.idle_cores for node in seen.nodes])
-    return seen.cores_idle
+    return seen.idle_cores
 
 
 def _share_out(demand: Demand, bundles: list[BundleView]) -> tuple[int, list[BundleView]]:

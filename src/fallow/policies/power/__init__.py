@@ -24,5 +24,5 @@ def find_power_policy(name: str) -> Any:
 
     factory = find_plugin(name, what="power policy", built_in=BUILT_IN_POLICIES, group="fallow.power")
     if not (isinstance(factory, type) and issubclass(factory, PowerPolicy)):
-        raise InputError(f"{name} is not a power policy", "derive it from fallow.simulation.PowerPolicy")
+        raise InputError(f"{name} is not a power policy", "derive it from fallow.power.PowerPolicy")
     return factory

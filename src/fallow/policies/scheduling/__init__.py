@@ -4,7 +4,7 @@ BUILT_IN_SCHEDULERS = {
     "fcfs": "fallow.policies.scheduling.fcfs:Fcfs",
     "easy": "fallow.policies.scheduling.easy:Easy",
     "conservative": "fallow.policies.scheduling.conservative:Conservative",
-    "batches": "fallow.policies.scheduling.batches:Batches",
+    "batch": "fallow.policies.scheduling.batches:Batches",
     "batsched-easy": "fallow.policies.scheduling.easy:BatschedEasy",
     "batsched-easy-fast": "fallow.policies.scheduling.easy:BatschedEasyFast",
     "batsched-conservative": "fallow.policies.scheduling.conservative:BatschedConservative",

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf
 
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation, FlowPolicy
-from fallow.policies.workflow.state import Flow
+from fallow.policies.workflow.state import ArrivedFlow
 
 
 class Batches:
@@ -17,15 +17,15 @@ class Batches:
     def __init__(self, offline: FlowPolicy, period_s: float | None = None) -> None:
         self._offline = offline
         self._period_s = inf if period_s is None else period_s
-        self._held: list[Flow] = []
-        self._admitted: list[Flow] = []
+        self._held: list[ArrivedFlow] = []
+        self._admitted: list[ArrivedFlow] = []
         self._next_snapshot_s = inf
 
     def step(self, seen: FlowObservation) -> FlowDecision:
         self._held += seen.arrived
         while self._admitted and not self._admitted[-1].tasks_left:
             self._admitted.pop()
-        batch: list[Flow] = []
+        batch: list[ArrivedFlow] = []
         if self._held and (not self._admitted or seen.now_s >= self._next_snapshot_s):
             batch, self._held = self._held, []
             self._admitted += batch

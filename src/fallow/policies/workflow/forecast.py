@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 
-from fallow.policies.workflow.state import TO_DO, Flow, FlowState
+from fallow.policies.workflow.state import TO_DO, ArrivedFlow, FlowState
 
 _NEW_NODE = -1
 ROUNDING = 1e-6  # Of sums of shares of a node.
@@ -18,7 +18,7 @@ def share_of_node(state: FlowState, task: int) -> float:
 
 @dataclass(frozen=True)
 class Forecast:
-    ends_s: dict[Flow, float]
+    ends_s: dict[ArrivedFlow, float]
     times_s: list[float]
     busy_nodes: list[float]  # From each of those times on.
 
@@ -33,7 +33,7 @@ class Forecast:
 
 
 class Forecaster:
-    def __init__(self, state: FlowState, flows: Iterable[Flow], now_s: float) -> None:
+    def __init__(self, state: FlowState, flows: Iterable[ArrivedFlow], now_s: float) -> None:
         self._state, self._now_s = state, now_s
         self._running: list[tuple[float, int]] = []
         self.ready: list[int] = []

@@ -8,8 +8,8 @@ from fallow.policies.workflow.observation import FlowDecision, FlowObservation
 from fallow.policies.workflow.state import FlowState
 
 # Lowest first. Ties go by the order in which the tasks arrived and are written.
-PRIORITIES: dict[str, Callable[[FlowState, int], float]] = {
-    "order": lambda state, task: 0.0,
+ORDERS: dict[str, Callable[[FlowState, int], float]] = {
+    "arrival": lambda state, task: 0.0,
     "critical-path": lambda state, task: -state.tails_s[task],
     "longest": lambda state, task: -state.times_s[task],
     "shortest": lambda state, task: state.times_s[task],
@@ -20,10 +20,10 @@ PRIORITIES: dict[str, Callable[[FlowState, int], float]] = {
 class ListScheduler:
     """Leaves no core free that a ready task could use. Among nodes with room, it prefers the one with the inputs."""
 
-    def __init__(self, priority: str = "order") -> None:
-        if priority not in PRIORITIES:
-            raise unknown_name("priority", priority, PRIORITIES)
-        self._key = PRIORITIES[priority]
+    def __init__(self, order: str = "arrival") -> None:
+        if order not in ORDERS:
+            raise unknown_name("order", order, ORDERS)
+        self._key = ORDERS[order]
         # A heap for each width and pin, so that tasks that fit nowhere are passed over all at once.
         self._queues: dict[tuple[int, int | None], list[tuple[float, int]]] = {}
 

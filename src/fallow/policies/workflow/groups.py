@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fallow.model.workflow import Workflow
 from fallow.policies.workflow.analysis import Grouping, analyse
 from fallow.policies.workflow.observation import FlowObservation, Placement
-from fallow.policies.workflow.state import TO_DO, Flow, FlowState
+from fallow.policies.workflow.state import TO_DO, ArrivedFlow, FlowState
 
 
 @dataclass(eq=False)
@@ -25,14 +25,14 @@ class Groups:
     def __init__(self, is_elastic: bool) -> None:
         self._is_elastic = is_elastic
         self.of_task: dict[int, Group] = {}
-        self._of_flow: dict[Flow, list[Group]] = {}
+        self._of_flow: dict[ArrivedFlow, list[Group]] = {}
         self._analysed: dict[tuple[Workflow, int, bool], Grouping] = {}
 
     def is_alone(self, seen: FlowObservation) -> bool:
         """Whether the workflow that arrives has the platform to itself."""
         return len(seen.arrived) == 1 and self._of_flow.keys() <= {seen.arrived[0]}
 
-    def add(self, flow: Flow, seen: FlowObservation) -> tuple[list[Group], bool]:
+    def add(self, flow: ArrivedFlow, seen: FlowObservation) -> tuple[list[Group], bool]:
         """Its groups, and whether a search has balanced them. That is wasted unless it has its nodes to itself."""
         platform, is_alone = seen.state.platform, self.is_alone(seen)
         key = (flow.workflow, platform.max_nodes if is_alone else self._share_of_nodes(flow, seen), is_alone)
@@ -55,7 +55,7 @@ class Groups:
         self._of_flow[flow] = list(groups.values())
         return self._of_flow[flow], grouping.is_refined
 
-    def forget(self, flow: Flow, state: FlowState) -> list[Placement]:
+    def forget(self, flow: ArrivedFlow, state: FlowState) -> list[Placement]:
         """Drop a workflow that has ended, and return the copies that it left assigned."""
         groups = self._of_flow.pop(flow, [])
         for group in groups:
@@ -69,7 +69,7 @@ class Groups:
         taken = {group.node for group in self._of_flow[state.flow_of[task]] if not group.has_ended(state)}
         return [number for number in numbers if number not in taken]
 
-    def _share_of_nodes(self, flow: Flow, seen: FlowObservation) -> int:
+    def _share_of_nodes(self, flow: ArrivedFlow, seen: FlowObservation) -> int:
         """By its share of the work, rounded up to a power of two so that few analyses serve a long stream."""
         total_core_s = sum(other.work_left_core_s for other in dict.fromkeys([*self._of_flow, *seen.arrived]))
         most = seen.state.platform.max_nodes

@@ -4,7 +4,7 @@ from collections import deque
 
 from fallow.policies.workflow.heft_plan import HeftTask, Input, Slot, plan_heft
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation, Placement
-from fallow.policies.workflow.state import DONE, TO_DO, Flow, FlowState
+from fallow.policies.workflow.state import DONE, TO_DO, ArrivedFlow, FlowState
 from fallow.policies.workflow.timeline import Timeline
 
 
@@ -12,7 +12,7 @@ class Heft:
     """All that has not started is planned anew when a workflow or a node arrives, or a task comes back."""
 
     def __init__(self) -> None:
-        self._flows: list[Flow] = []
+        self._flows: list[ArrivedFlow] = []
         self._turns: dict[int, list[deque[int]]] = {}  # For each task, the queues of its cores.
         self._short_of_room: list[int] = []  # On a real cluster, other work may hold a node's cores.
 
@@ -85,7 +85,7 @@ class Heft:
             queue.append(task)
 
 
-def _tasks_to_plan(state: FlowState, flow: Flow, now_s: float) -> tuple[list[int], list[HeftTask]]:
+def _tasks_to_plan(state: FlowState, flow: ArrivedFlow, now_s: float) -> tuple[list[int], list[HeftTask]]:
     """Leaves out what runs, and what has to wait for a larger node."""
     most_cores = max((node.cores for node in state.nodes.values()), default=0)
     positions: dict[int, int] = {}

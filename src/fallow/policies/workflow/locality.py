@@ -6,7 +6,7 @@ from itertools import islice
 from fallow.policies.workflow.groups import Group, Groups
 from fallow.policies.workflow.node_scheduler import NodeScheduler
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation
-from fallow.policies.workflow.state import DONE, TO_DO, Flow, FlowState
+from fallow.policies.workflow.state import DONE, TO_DO, ArrivedFlow, FlowState
 
 # A task leaves its group's node only if it would wait this many times as long as its data takes to follow.
 _WAIT_PER_TRANSFER = 16.0
@@ -119,7 +119,7 @@ class Locality:
             self._schedulers[number].remove(task)
             draft.decision.withdraw.append((task, number))
 
-    def _admit(self, flow: Flow, seen: FlowObservation, draft: _Draft) -> None:
+    def _admit(self, flow: ArrivedFlow, seen: FlowObservation, draft: _Draft) -> None:
         state = seen.state
         groups, is_refined = self._groups.add(flow, seen)
         is_fresh = flow.tasks_left == len(flow.tasks) and not any(node.running for node in state.nodes.values())

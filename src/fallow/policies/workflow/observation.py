@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from fallow.policies.workflow.state import Flow, FlowState
+from fallow.policies.workflow.state import ArrivedFlow, FlowState
 
 Placement = tuple[int, int]  # A task and a node.
 
@@ -19,7 +19,7 @@ class FlowObservation:
     state: FlowState
     now_s: float = 0.0
     nodes_starting: int = 0  # Asked for, and not here yet.
-    arrived: list[Flow] = field(default_factory=list)
+    arrived: list[ArrivedFlow] = field(default_factory=list)
     joined: list[int] = field(default_factory=list)
     left: list[int] = field(default_factory=list)
     ready: list[int] = field(default_factory=list)  # See `FlowState.is_ready`.

@@ -6,7 +6,7 @@ from functools import cache
 
 from fallow.policies.workflow.forecast import ROUNDING, Forecast, Forecaster, share_of_node
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation
-from fallow.policies.workflow.state import TO_DO, Flow
+from fallow.policies.workflow.state import TO_DO, ArrivedFlow
 
 # Without a deadline, a workflow may take this much longer than it would on all the nodes allowed.
 _PATIENCE = 0.03
@@ -19,7 +19,7 @@ _MANY_TASKS, _RENEWAL_SHARE_OF_MANY = 10_000, 0.5
 
 class Sizer:
     def __init__(self) -> None:
-        self._targets_s: dict[Flow, float | None] = {}
+        self._targets_s: dict[ArrivedFlow, float | None] = {}
         self._starting_s: deque[float] = deque()  # When each node that was asked for is expected.
         self._waiting: dict[int, float] = {}  # Tasks that could run, with their shares of a node.
         self._waiting_nodes = 0.0
@@ -110,7 +110,7 @@ class Sizer:
         age_s = now_s - min((flow.arrival_s for flow in self._targets_s), default=now_s)
         self._renewal_s = now_s + max(share * span_s, _RENEWAL_SHARE**2 * age_s, 1.0)
 
-    def _limits_s(self, fastest: Forecast, now_s: float) -> dict[Flow, float]:
+    def _limits_s(self, fastest: Forecast, now_s: float) -> dict[ArrivedFlow, float]:
         """A target is set once, so that delays do not add up. One that is out of reach becomes the earliest end."""
         limits_s = {}
         for flow, end_s in fastest.ends_s.items():

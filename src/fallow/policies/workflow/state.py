@@ -29,7 +29,7 @@ class FlowPlatform:
 
 
 @dataclass(eq=False, slots=True)
-class Flow:
+class ArrivedFlow:
     """A workflow that has arrived."""
 
     workflow: Workflow
@@ -59,11 +59,11 @@ class FlowState:
 
     def __init__(self, platform: FlowPlatform) -> None:
         self.platform = platform
-        self.flows: dict[Flow, None] = {}  # Those with tasks left, in order of arrival.
+        self.flows: dict[ArrivedFlow, None] = {}  # Those with tasks left, in order of arrival.
         self.nodes: dict[int, FlowNode] = {}
         self.nodes_with_room: set[int] = set()
         # By task.
-        self.flow_of: list[Flow] = []
+        self.flow_of: list[ArrivedFlow] = []
         self.parents: list[Sequence[int]] = []
         self.children: list[Sequence[int]] = []
         self.reads: list[Sequence[int]] = []

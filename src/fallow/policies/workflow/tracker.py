@@ -20,7 +20,7 @@ from fallow.policies.workflow.state import (
     DONE,
     NOMINAL_SIZE_BYTES,
     TO_DO,
-    Flow,
+    ArrivedFlow,
     FlowNode,
     FlowPlatform,
     FlowState,
@@ -70,14 +70,14 @@ class FlowTracker(FlowState):
         for number in decision.release:
             self.close_node(number)
 
-    def add_workflow(self, workflow: Workflow, now_s: float, deadline_s: float | None = None) -> Flow:
+    def add_workflow(self, workflow: Workflow, now_s: float, deadline_s: float | None = None) -> ArrivedFlow:
         first_task, first_file, count = len(self.status), len(self.producers), len(workflow.tasks)
         times_s, cores = workflow.times_s(), [task.cores for task in workflow.tasks]
         work_core_s = sum(time_s * width for time_s, width in zip(times_s, cores, strict=True))
         tasks, files = range(first_task, first_task + count), range(first_file, first_file + len(workflow.files))
         tails_s = workflow.tails_s()
         due_s = now_s + max(tails_s) if deadline_s is None else deadline_s
-        flow = Flow(workflow, tasks, files, now_s, deadline_s, due_s, count, work_core_s)
+        flow = ArrivedFlow(workflow, tasks, files, now_s, deadline_s, due_s, count, work_core_s)
         self.flows[flow] = None
         self.flow_of += [flow] * count
         self.parents += _shifted(workflow.parents, first_task)

@@ -1,4 +1,4 @@
-from fallow.simulation import Decision, Observation, Room, Scheduler
+from fallow.scheduling import Decision, Observation, Room, Scheduler
 
 
 class NarrowestFirst(Scheduler):

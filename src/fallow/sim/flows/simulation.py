@@ -9,7 +9,7 @@ from itertools import count
 from fallow.model.errors import FallowError, InputError
 from fallow.model.flow_run import FlowArrival, FlowAttempt, FlowRun, FlowTransfer, FlowWorld, NodeLease
 from fallow.policies.workflow.observation import FlowDecision, FlowPolicy, Placement
-from fallow.policies.workflow.state import DONE, Flow, FlowPlatform
+from fallow.policies.workflow.state import DONE, ArrivedFlow, FlowPlatform
 from fallow.policies.workflow.tracker import FlowTracker
 from fallow.sim.flows.network import Network, Transfer
 
@@ -34,7 +34,7 @@ class FlowSimulation:
         self._now_s, self._wake_s = 0.0, math.inf
         self._events: list[tuple[float, int, int, int]] = []  # When, the kind, and two numbers that it explains.
         self._serials = count()
-        self._positions: dict[Flow, int] = {}
+        self._positions: dict[ArrivedFlow, int] = {}
         self._true_times_s: list[float] = []
         self._true_sizes_bytes: list[int] = []
         self._computing_since_s: dict[Placement, float] = {}

@@ -132,7 +132,7 @@ function row(app, task, columns) {
     columns.map((column) => h("td.clipped", h("code", task.parameters[column].slice(0, 200)))),
     h("td.number", task.attempts ? number(task.attempts) : ""),
     h("td.number", task.run_s !== null && duration(task.run_s)),
-    h("td.number", task.peak_bytes ? size(task.peak_bytes) : ""),
+    h("td.number", task.peak_memory_bytes ? size(task.peak_memory_bytes) : ""),
     h("td.soft.tight", where(task)),
     h("td.clipped", task.cause),
   );
@@ -165,7 +165,7 @@ function panel(app, { task, address, text, isCut, trouble }) {
       ["Attempts", number(task.attempts)],
       task.cause && ["Cause", task.cause],
       task.run_s !== null && ["Time", duration(task.run_s)],
-      task.peak_bytes && ["Memory", size(task.peak_bytes)],
+      task.peak_memory_bytes && ["Memory", size(task.peak_memory_bytes)],
       task.cluster && ["Where", where(task)],
     ]),
     h(

@@ -63,7 +63,7 @@ class Guard:
             reference=reading.reference,
             output=reading.load,
             input=budget_bytes_per_s / 1e6,
-            signals={**decision.signals, **signals, "running_cores": seen.cores_running},
+            signals={**decision.signals, **signals, "running_cores": seen.running_cores},
         )
 
     def _set_budget(

@@ -48,7 +48,7 @@ class Ration:
         paced_cores = sum(
             traffic[name].cores * _mean_running(it, profiles.get(name)) for name, it in allowances.items()
         )
-        self.holds_back = bool(allowances) and paced_cores < seen.cores_idle + seen.cores_running
+        self.holds_back = bool(allowances) and paced_cores < seen.idle_cores + seen.running_cores
 
     def apply(self, decision: HarvestDecision) -> HarvestDecision:
         """`decision` was made on `self.seen`."""

@@ -24,7 +24,7 @@ def claims_of(profiles: Mapping[str, Profile], seen: HarvestObservation) -> dict
     to the last, and neither the server nor the cores stand idle while the other is full.
     """
     assert seen.file_server is not None
-    traffic, free_cores = seen.file_server.campaigns, seen.cores_idle + seen.cores_running
+    traffic, free_cores = seen.file_server.campaigns, seen.idle_cores + seen.running_cores
     startable: dict[str, int] = {}
     left: dict[str, float] = {}
     for demand in seen.demands:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,11 @@ settings.load_profile("seeded")
 
 # The OAR test bed answers everywhere on its machine, which would make that a login node for every test.
 os.environ["FALLOW_LOGIN_NODE"] = "no"
+
+# Under nohup or in a script's background these are ignored, which the commands under test would inherit.
+for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, handler)
 
 # Each of several test processes has a Slurm of its own.
 if "FALLOW_TEST_BEDS" in os.environ and "PYTEST_XDIST_WORKER" in os.environ:

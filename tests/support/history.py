@@ -63,13 +63,14 @@ class History:
             self.is_nested = False
 
     def write_at(self, descriptor, data, offset):
+        # Records hold real times and so vary in length. Unlike `randrange`, `random` draws alike for any length.
         try:
             self.at_any_point()
         except Killed:
-            os.pwrite(descriptor, data[: self.random.randrange(len(data) + 1)], offset)
+            os.pwrite(descriptor, data[: round(self.random.random() * len(data))], offset)
             raise
         if self.world.is_in("state full") and offset + len(data) > os.fstat(descriptor).st_size:
-            os.pwrite(descriptor, data[: self.random.randrange(len(data))], offset)
+            os.pwrite(descriptor, data[: int(self.random.random() * len(data))], offset)
             raise OSError(errno.ENOSPC, "No space left on device")
         os.pwrite(descriptor, data, offset)
 
@@ -80,7 +81,10 @@ class History:
             if self.uses_ticks:
                 for _ in range(4):
                     world.advance(5)
-                return bench.tick()
+                has_work = bench.tick()
+                # What a killed driver had begun goes on without it.
+                world.finish_background()
+                return has_work
             if driver is None:
                 driver = bench.new_driver()
                 bench.driver = driver if driver._lease.epoch == bench.epoch else bench.driver

@@ -3,7 +3,6 @@
 It needs blastp and xz, and for the cgroup's figures the right to make one. Every run is timed from outside.
 """
 
-import itertools
 import json
 import os
 import random
@@ -17,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from common import FALLOW, main, output_of, scratch, wall_s
+from fallow.api.reproducing.park import DeadlineJob, batch_errors
 
 DEADLINE_S = 60
 HEAT = [sys.executable, str(Path(__file__).resolve().parents[1] / "examples/deadline/heat.py")]
@@ -120,13 +120,6 @@ def best_effort_done() -> tuple[int, float]:
     return len(steps_cpu_s), sum(steps_cpu_s)
 
 
-def batch_error(order: Sequence[tuple[float, float | None]]) -> float:
-    """Of jobs that run one after another, each given as its length and its deadline, if any."""
-    ends_s = itertools.accumulate(length_s for length_s, _ in order)
-    pairs = zip(ends_s, order, strict=True)
-    return statistics.mean(abs(end_s - due_s) / due_s for end_s, (_, due_s) in pairs if due_s)
-
-
 def mixed() -> None:
     """Two rounds of a minute, each with two deadline jobs, among best-effort jobs that never run out."""
     span_s = DEADLINE_S * len(ROUNDS)
@@ -158,9 +151,8 @@ def mixed() -> None:
             batch_steps, batch_cpu_s = best_effort_done()
     errors, job_s = [], BEST_EFFORT_STEPS * batch_cpu_s / batch_steps
     for jobs, round_s in zip(ROUNDS, lengths_s, strict=True):
-        queue = [(length_s, due_s) for length_s, (_, due_s) in zip(round_s, jobs, strict=True)]
-        queue += [(job_s, None)] * round((DEADLINE_S - sum(round_s)) / job_s)
-        errors.append([batch_error(order) for order in itertools.permutations(queue)])
+        queue = [DeadlineJob(length_s, due_s) for length_s, (_, due_s) in zip(round_s, jobs, strict=True)]
+        errors.append(batch_errors(queue, round((DEADLINE_S - sum(round_s)) / job_s), job_s, cores=1))
     results = [run.result() for run in runs]
     best, at_random = (statistics.mean(map(pick, errors)) for pick in (min, statistics.mean))
     print(f"  mean error: paced {mean_error(results):.2%}, best batch order {best:.1%}, random order {at_random:.1%}")

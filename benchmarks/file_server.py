@@ -1,22 +1,18 @@
 """The file server's figures in docs/figures.md. All are simulated, so any machine gives the same."""
 
 import random
-import tomllib
-from importlib import resources
 from typing import Any
 
 from msgspec.structs import replace
 
 from common import main
+from fallow.api.reproducing.guilloteau import SCENARIO as PAPER
+from fallow.api.reproducing.guilloteau import STRATEGIES, alone_and_with_others, overload_of
 from fallow.model.harvest import HarvestDecision, HarvestObservation, Pace
 from fallow.model.units import parse_rate_bytes_per_s, parse_size_bytes
 from fallow.policies.harvest.auto import Auto
 from fallow.simulation import Outcome, simulate
 
-PAPER = tomllib.loads(resources.files("fallow.sim").joinpath("example_files/file_server.toml").read_text())
-# The slides give three phases and no levels.
-OTHERS = {"file_server.background": [["10m", 1.5], ["20m", 0.5], ["30m", 0]]}
-STRATEGIES = ("tap", "scan", "mpc", "simple", "biphasic")
 LAWS = ("load-pi", "load-pid", "load-rst", "load-adaptive", "load-model-free")
 
 
@@ -30,16 +26,14 @@ def limit_of(scenario: dict[str, Any]) -> float:
 
 
 def cells(outcome: Outcome) -> str:
-    server = outcome.result["file_server"]
-    shares = (server[f"share_{it}"] for it in ("above_reference", "a_third_above", "two_thirds_above"))
+    shares = overload_of(outcome)
     return f"{outcome.result['harvest']['usage']:.1%} | " + " / ".join(f"{100 * share:.1f}" for share in shares)
 
 
 def paper() -> None:
     """usage, and percent of the time above the reference, by a third and by two thirds; alone, then with others"""
     for name in (*STRATEGIES, *LAWS, "auto"):
-        runs = (simulate(PAPER, {"harvest.controller": name} | others) for others in ({}, OTHERS))
-        print(f"| `{name}` | {' | '.join(map(cells, runs))} |", flush=True)
+        print(f"| `{name}` | {' | '.join(map(cells, alone_and_with_others(name)))} |", flush=True)
 
 
 class _Fixed:

@@ -11,6 +11,7 @@ from typing import Any
 
 import tomli_w
 
+from fallow.api.reproducing.windows import endless, harvesting, window_of
 from fallow.formats.scenarios.scenario import parse_settings
 from fallow.simulation import simulate
 from yardstick import cost_of, yardstick_s
@@ -30,15 +31,7 @@ MOST_YARDSTICKS = 5
 def scenario(traces: Path, window: str, controller: str, campaign: Mapping[str, Any]) -> dict[str, Any]:
     """`window` is a log and its first day, as in KTH:100."""
     log, _, day = window.partition(":")
-    return {
-        "workload": {"file": str(traces / LOGS[log]), "from": f"{day}d", "length": "30d"},
-        "harvest": {"controller": controller},
-        "campaign": [dict(campaign)],
-    }
-
-
-def endless(length: str) -> dict[str, Any]:
-    return {"tasks": "endless", "duration": length, "spread": 0.2}
+    return harvesting(window_of(traces / LOGS[log], int(day), 30), controller, campaign)
 
 
 def table(options: argparse.Namespace) -> bool:

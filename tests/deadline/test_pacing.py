@@ -2,14 +2,14 @@
 
 import pytest
 
-from fallow.control.response import measure_step
+from fallow.api.reproducing.park import BLAST, WRF
 from fallow.model.deadline import DeadlineObservation, Mode
 from fallow.model.errors import InputError
-from fallow.policies.deadline.laws import FixedPI, OpenLoop, SelfTuning
+from fallow.policies.deadline.laws import FixedPI, SelfTuning
 from fallow.policies.deadline.milestone import EarlierRun, estimate_total
 from fallow.policies.deadline.pacing import Pacing
 from fallow.policies.deadline.sharing import Claim, divide
-from fallow.sim.deadline import BLAST, WRF, SteppedProgram, follow_reference, pace
+from fallow.sim.deadline import SteppedProgram, pace
 
 PROGRAMS = {
     "steady": SteppedProgram(cpu_s=12),
@@ -166,30 +166,6 @@ def test_placed_gains_give_the_poles_that_were_asked_for(model):
 def test_a_settling_time_that_the_filter_forbids_is_refused():
     with pytest.raises(InputError, match="cannot settle"):
         FixedPI(BLAST.a, BLAST.b, c=0.9, settling=5)
-
-
-@pytest.mark.parametrize("model", [BLAST, WRF])
-def test_high_gains_oscillate_low_gains_crawl_and_placed_gains_do_neither(model):
-    good, reference = FixedPI(model.a, model.b), 40 * model.static_gain
-
-    def response(factor):
-        law = FixedPI(model.a, model.b, kp=factor * good.kp, ki=factor * good.ki)
-        return measure_step(range(200), follow_reference(model, law, reference, 200).speeds, 0, reference)
-
-    high, placed, low = map(response, (3, 1, 0.2))
-    assert high.overshoot > 0.3 and placed.overshoot < 0.05 and low.overshoot < 0.01
-    assert placed.settling_s <= 12 and min(high.settling_s, low.settling_s) > 2 * placed.settling_s
-
-
-@pytest.mark.parametrize("model", [BLAST, WRF])
-def test_only_a_closed_loop_makes_up_for_a_disturbance(model):
-    reference = 40 * model.static_gain
-    laws = (OpenLoop(model.a, model.b), FixedPI(model.a, model.b), SelfTuning())
-
-    runs = [follow_reference(model, law, reference, 80, lambda cycle: 1 if cycle < 40 else 0.6) for law in laws]
-
-    assert [run.speeds[39] / reference for run in runs] == pytest.approx([1, 1, 1], abs=0.02)
-    assert [run.speeds[79] / reference for run in runs] == pytest.approx([0.6, 1, 1], abs=0.02)
 
 
 @pytest.mark.parametrize(

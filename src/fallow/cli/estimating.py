@@ -1,14 +1,12 @@
 """The `estimate` command."""
 
-import shutil
-import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from fallow.cli.arguments import Columns, EventsFile, JsonFlag, PlatformFile, Settings, duration_s, given_settings
-from fallow.cli.output import say, show, show_json, show_table
+from fallow.cli.output import say, show, show_json, show_table, show_wrapped
 
 app = typer.Typer()
 
@@ -69,8 +67,7 @@ def estimate(
         show(f"\n{title}")
         show_table(header, rows)
     show("\nAssumptions")
-    width = min(120, shutil.get_terminal_size((120, 0)).columns)
     for assumption in result["assumptions"]:
-        show(textwrap.fill(assumption, width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+        show_wrapped(assumption, "- ")
     if out:
         say(f"Wrote {out}")

@@ -38,6 +38,16 @@ def show(text: str) -> None:
     print(printable(text))
 
 
+def show_wrapped(text: str, head: str = "") -> None:
+    """A paragraph that fits the terminal, indented under its `head`."""
+    import shutil
+    import textwrap
+
+    width = max(len(head) + 20, min(120, shutil.get_terminal_size((120, 0)).columns))
+    lines = textwrap.wrap(text, width - len(head), break_long_words=False, break_on_hyphens=False)
+    show(head + f"\n{' ' * len(head)}".join(lines))
+
+
 def show_json(document: Any) -> None:
     print(json.dumps(document))
 
@@ -54,7 +64,7 @@ def show_table(header: list[str], rows: list[list[str]]) -> None:
     cells = [[printable(cell) for cell in row] for row in [header, *rows]]
     columns = list(zip(*cells, strict=True))
     widths = [max(map(len, column)) for column in columns]
-    numeric = [all(re.fullmatch(r"[-\d,.]*%?", cell) for cell in column[1:]) for column in columns]
+    numeric = [all(re.fullmatch(r"[-+\d,.]*%?", cell) for cell in column[1:]) for column in columns]
     for row in cells:
         aligned = zip(row, widths, numeric, strict=True)
         print("  ".join(cell.rjust(width) if right else cell.ljust(width) for cell, width, right in aligned).rstrip())

@@ -1,6 +1,6 @@
 """The page on the thesis's grid: its trade-off plots, whole and by month, and what they show."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -25,6 +25,8 @@ _FIGURES = ("joules", "mean_wait_s", "mean_bounded_slowdown", "switches")
 _FEWEST_JOBS = 300
 # Points that wait longer, over EASY's wait, are left out of the close-up.
 _CLOSE_UP_WAIT = 1.25
+# Up to this, a setting counts as costing no waiting.
+CLOSE_WAIT = 1.05
 _STYLES: dict[str, dict[str, Any]] = {
     family: {"color": colour_of(colour), "marker": marker, "s": size, "zorder": layer, "linewidths": 0}
     for family, colour, marker, size, layer in zip(
@@ -53,7 +55,7 @@ class GridRun:
         return list(self.result["energy"].get("months", ()))
 
 
-class _Point(NamedTuple):
+class GridPoint(NamedTuple):
     """A run or one of its months, against plain EASY's."""
 
     family: str
@@ -61,14 +63,13 @@ class _Point(NamedTuple):
     wait: float
     slowdown: float
     switches: float
+    worst_month_wait: float | None = None
 
 
 def write_grid(folder: Path, runs: Sequence[GridRun], plot_format: str) -> list[str]:
     """Write the tables, the plots and the page. Returns the findings in words."""
     _write_tables(folder, runs)
-    easy = {run.log: run for run in runs if family_of(run.setting) == "EASY"}
-    wholes = {log: [_point(run, run.whole, base.whole) for run in runs if run.log == log] for log, base in easy.items()}
-    months = {log: _monthly([run for run in runs if run.log == log], base) for log, base in easy.items()}
+    wholes, months = points_by_log(runs)
     findings = [f"{log}: {finding}" for log, points in wholes.items() for finding in _findings(points)]
     page = Page("Energy against performance: the thesis's grid")
     for finding in findings:
@@ -80,10 +81,10 @@ def write_grid(folder: Path, runs: Sequence[GridRun], plot_format: str) -> list[
         ("tradeoffs-months", "By month: each run's slices of 30 days, against EASY's same slice", months, True),
     )
     with house_style():
-        for name, title, points_by_log, is_wide in plots:
-            if any(points_by_log.values()):
+        for name, title, by_log, is_wide in plots:
+            if any(by_log.values()):
                 page.heading(title)
-                page.image(save_plot(_draw(points_by_log, is_wide=is_wide), folder / f"{name}.{plot_format}"), title)
+                page.image(save_plot(draw_tradeoffs(by_log, is_wide=is_wide), folder / f"{name}.{plot_format}"), title)
     for log, points in wholes.items():
         page.heading(f"Families on {log}")
         page.table(*_family_table(points, months[log]))
@@ -92,8 +93,23 @@ def write_grid(folder: Path, runs: Sequence[GridRun], plot_format: str) -> list[
     return findings
 
 
-def _point(run: GridRun, own: Mapping[str, Any], easy: Mapping[str, Any]) -> _Point:
-    return _Point(
+def points_by_log(runs: Sequence[GridRun]) -> tuple[dict[str, list[GridPoint]], dict[str, list[GridPoint]]]:
+    """Those of the whole runs, in order, and those of their months."""
+    easy = {run.log: run for run in runs if family_of(run.setting) == "EASY"}
+    wholes: dict[str, list[GridPoint]] = {log: [] for log in easy}
+    months: dict[str, list[GridPoint]] = {log: [] for log in easy}
+    for run in runs:
+        if base := easy.get(run.log):
+            pairs = zip(run.months, base.months, strict=False)
+            own = [_point(run, month, its_base) for month, its_base in pairs if its_base["jobs"] >= _FEWEST_JOBS]
+            worst = max((month.wait for month in own), default=None)
+            wholes[run.log].append(_point(run, run.whole, base.whole)._replace(worst_month_wait=worst))
+            months[run.log] += own
+    return wholes, months
+
+
+def _point(run: GridRun, own: Mapping[str, Any], easy: Mapping[str, Any]) -> GridPoint:
+    return GridPoint(
         family_of(run.setting),
         1 - own["joules"] / (easy["joules"] or 1),
         max(1.0, own["mean_wait_s"]) / max(1.0, easy["mean_wait_s"]),
@@ -102,14 +118,9 @@ def _point(run: GridRun, own: Mapping[str, Any], easy: Mapping[str, Any]) -> _Po
     )
 
 
-def _monthly(runs: Iterable[GridRun], easy: GridRun) -> list[_Point]:
-    pairs = ((run, own, base) for run in runs for own, base in zip(run.months, easy.months, strict=False))
-    return [_point(run, own, base) for run, own, base in pairs if base["jobs"] >= _FEWEST_JOBS]
-
-
-def _findings(points: Sequence[_Point]) -> list[str]:
+def _findings(points: Sequence[GridPoint]) -> list[str]:
     grid = [point for point in points if point.family != "auto"]
-    best = max((point for point in grid if point.wait <= 1.05), key=lambda point: point.saving)
+    best = max((point for point in grid if point.wait <= CLOSE_WAIT), key=lambda point: point.saving)
     findings = [
         f"of {counted(len(grid), 'setting')}, the best within 5% of EASY's mean wait saves {best.saving:.1%}"
         f" ({best.family}, with {best.switches:,.0f} switches)."
@@ -123,7 +134,7 @@ def _findings(points: Sequence[_Point]) -> list[str]:
     return findings
 
 
-def _family_table(wholes: Sequence[_Point], months: Sequence[_Point]) -> tuple[list[str], list[list[str]]]:
+def _family_table(wholes: Sequence[GridPoint], months: Sequence[GridPoint]) -> tuple[list[str], list[list[str]]]:
     header = ["Family", "Runs", "Energy saved", "Wait over EASY's", "Slowdown over EASY's", "Switches"]
     rows = []
     for family in FAMILIES:
@@ -141,12 +152,12 @@ def _spread(values: Sequence[float], form: str) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-def _draw(points_by_log: Mapping[str, Sequence[_Point]], *, is_wide: bool) -> Figure:
-    figure = new_figure(0.6 + 3.3 * len(points_by_log))
-    rows = figure.subplots(len(points_by_log), 3, sharey="row", squeeze=False)
+def draw_tradeoffs(by_log: Mapping[str, Sequence[GridPoint]], *, is_wide: bool) -> Figure:
+    figure = new_figure(0.6 + 3.3 * len(by_log))
+    rows = figure.subplots(len(by_log), 3, sharey="row", squeeze=False)
     legend: dict[str, Artist] = {}
     labels = ("Mean wait, over EASY's", "Mean bounded slowdown, over EASY's", "Switches")
-    for panels, (log, points) in zip(rows, points_by_log.items(), strict=True):
+    for panels, (log, points) in zip(rows, by_log.items(), strict=True):
         is_crowded = len(points) > 1000
         for column, (axes, label) in enumerate(zip(panels, labels, strict=True), start=2):
             for family, style in _STYLES.items():

@@ -1,4 +1,4 @@
-"""Simulated programs under a deadline: the paper's linear models, and one that computes in steps and phases."""
+"""Simulated programs under a deadline: linear models, and one that computes in steps and phases."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +10,6 @@ from fallow.model.deadline import DeadlineDecision, DeadlineObservation, RateLaw
 from fallow.policies.deadline.pacing import Pacing
 from fallow.sim.generator import stream
 
-# As Park and Humphrey identified them, with the cap in percent.
-BLAST, WRF = FirstOrder(0.32, 6.38), FirstOrder(0.13, 1.28)
 _FULL_CAP_PERCENT = 100.0
 _ALARM_DELAY_S = 0.002
 

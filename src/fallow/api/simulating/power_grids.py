@@ -13,6 +13,9 @@ from fallow.model.errors import InputError
 from fallow.model.status import CampaignStatus
 from fallow.policies.power.thesis_grid import thesis_settings
 
+# The thesis kept only the jobs that end within their requested time.
+THESIS_SETTINGS: dict[str, Any] = {"workload.overrun": "drop"}
+
 
 def thesis_grid(
     logs: Sequence[str | os.PathLike[str]],
@@ -37,10 +40,10 @@ def thesis_grid(
     grid = [{"policy": "auto"}, *thesis_settings()]
     planned = [(log, setting) for setting in grid for log in logs]
     points: list[Point] = [
-        {"workload.file": os.path.abspath(log), "power": _as_table(setting)} for log, setting in planned
+        {"workload.file": os.path.abspath(log), "power": as_table(setting)} for log, setting in planned
     ]
     most_runs = len(points) if first is None else (first + 1) * len(logs)
-    plan = Plan({"workload": {"overrun": "drop"}}, settings or {}, points, most_runs=most_runs)
+    plan = Plan({}, {**THESIS_SETTINGS, **(settings or {})}, points, most_runs=most_runs)
     status, runs = run_plan(plan, Path(out), "power-grid", (), campaign or CampaignOptions(), on_progress)
     places = {tuple(point.items()): place for point, place in zip(points, planned, strict=True)}
     done = [
@@ -51,7 +54,7 @@ def thesis_grid(
     return status, write_grid(Path(out), done, plot_format) if done else []
 
 
-def _as_table(setting: Mapping[str, str]) -> str:
+def as_table(setting: Mapping[str, str]) -> str:
     """Settings differ in their keys, so each gives the whole section."""
     is_bare = ("period_only", "future_switches", "share")
     return (

@@ -139,7 +139,7 @@ def test_a_host_that_waits_for_the_network_draws_less_and_a_sleeping_one_boots_f
 
 def test_batsims_files_are_those_that_batsim_wrote():
     folder = REFERENCE / "energy_fcfs"
-    flags = ("--platform", str(folder / "platform.xml"), "--policy", "fcfs", "--out", "out")
+    flags = ("--platform", str(folder / "platform.xml"), "--scheduler", "fcfs", "--out", "out")
     assert fallow("simulate", str(folder / "workload.json"), *flags, "--format", "batsim").returncode == 0
     assert_same_table("out/out_schedule.csv", folder / "totals.csv")
     assert_same_table("out/out_pstate_changes.csv", folder / "out_pstate_changes.csv")

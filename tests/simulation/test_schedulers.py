@@ -161,6 +161,7 @@ def own(body):
             "return Decision([Placed(j, [0]) for j in seen.waiting])",
             "at 7 s the scheduler started job 2 on core 0, which is busy with job 1",
         ),
+        ("raise SystemExit(0)", "mine.py:4: at 0 s: SystemExit: 0"),
         ("return Decision([Placed(j, [5]) for j in seen.waiting])", "job 1 on core 5, which does not exist"),
         ("return Decision([Placed(j, [0, 1]) for j in seen.waiting])", "gave job 1 2 cores, but it needs 1"),
         ("return Decision(seen.waiting)", "at 9 s the scheduler started job 3, which needs 1 core, with only 0 free"),

@@ -2,20 +2,17 @@
 
 from dataclasses import dataclass
 
+from fallow.control.laws import WholeCycles
 from fallow.control.signals import (
     UNLIMITED,
-    clamp,
-    cycles_in,
-    known,
     require,
-    require_finite,
     require_fraction,
     require_positive,
 )
 
 
 @dataclass(slots=True)
-class ModelFree:
+class ModelFree(WholeCycles):
     """u = (kp e - F)/alpha, where F is all that "change of y per cycle = F + alpha u" leaves unexplained.
 
     F is measured afresh each cycle and smoothed with `drift_pole`. `alpha` is a rough guess of the output's change per
@@ -44,30 +41,12 @@ class ModelFree:
         self.track(output)
         self.last_reading = None
 
-    def track(self, applied: float) -> None:
-        """Go on from `applied`, because something else overruled the last output."""
-        require_finite(applied=applied)
-        self.output = float(applied)
+    def _has_read(self) -> bool:
+        return self.last_reading is not None
 
-    def step(
-        self,
-        reference: float,
-        reading: float | None,
-        elapsed_s: float | None = None,
-        *,
-        low: float = -UNLIMITED,
-        high: float = UNLIMITED,
-    ) -> float:
-        """The output, within `low` and `high`. Without a reading it holds still."""
-        goal, reading = known(reference), known(reading)
-        self.unread_cycles += cycles_in(elapsed_s, self.period_s)
-        wanted = self.output
-        # A slope over a much shorter time than a cycle is mostly noise.
-        if goal is not None and reading is not None and (self.unread_cycles >= 0.5 or self.last_reading is None):
-            self._measure_drift(reading)
-            wanted = (self.kp * (goal - reading) - self.drift_per_cycle) / self.alpha
-        self.output = clamp(wanted, low, high)
-        return self.output
+    def _wanted(self, reference: float, reading: float) -> float:
+        self._measure_drift(reading)
+        return (self.kp * (reference - reading) - self.drift_per_cycle) / self.alpha
 
     def _measure_drift(self, reading: float) -> None:
         if self.last_reading is None:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from fallow.control.laws import Tracking
 from fallow.control.plants import FirstOrder
 from fallow.control.quadratic import Array, minimise_quadratic
 from fallow.control.signals import (
@@ -38,7 +39,7 @@ class Ceiling:
 
 
 @dataclass(slots=True)
-class MPC:
+class MPC(Tracking):
     """Plan `moves` inputs, the last one held, that minimise sum((y - reference)^2) + move_weight sum((b du)^2).
 
     The sum covers the `horizon_cycles` after the model's delay. Changes du count by their effect b du, so that
@@ -65,11 +66,6 @@ class MPC:
         """Take over from `output` without a bump."""
         self.track(output)
         self.in_flight = []
-
-    def track(self, applied: float) -> None:
-        """Go on from `applied`, because something else overruled the last output."""
-        require_finite(applied=applied)
-        self.output = float(applied)
 
     def step(
         self,

@@ -3,20 +3,17 @@
 from dataclasses import dataclass, field
 from operator import mul
 
+from fallow.control.laws import WholeCycles
 from fallow.control.signals import (
     UNLIMITED,
-    clamp,
-    cycles_in,
-    known,
     remember,
     require,
-    require_finite,
     require_positive,
 )
 
 
 @dataclass(slots=True)
-class RST:
+class RST(WholeCycles):
     """S u = T reference - R reading, with polynomials in rising powers of 1/z. `tuning.tune_rst` designs them.
 
     The law remembers its outputs after the limits, so it does not wind up. It starts as if the loop had been at rest
@@ -46,34 +43,17 @@ class RST:
         self.track(output)
         self.readings = []
 
-    def track(self, applied: float) -> None:
-        """Go on from `applied`, because something else overruled the last output."""
-        require_finite(applied=applied)
-        self.output = float(applied)
-
-    def step(
-        self,
-        reference: float,
-        reading: float | None,
-        elapsed_s: float | None = None,
-        *,
-        low: float = -UNLIMITED,
-        high: float = UNLIMITED,
-    ) -> float:
-        """The output, within `low` and `high`. Without a reading it holds still."""
-        goal, reading = known(reference), known(reading)
-        self.unread_cycles += cycles_in(elapsed_s, self.period_s)
-        wanted = self.output
-        # The coefficients assume whole cycles, so a tick that comes much too early waits for the next.
-        if goal is not None and reading is not None and (self.unread_cycles >= 0.5 or not self.readings):
-            self._record(goal, reading)
-            pull = sum(map(mul, self.t, self.references)) - sum(map(mul, self.r, self.readings))
-            wanted = (pull - sum(map(mul, self.s[1:], self.outputs))) / self.s[0]
-        self.output = clamp(wanted, low, high)
-        return self.output
-
     def polynomials(self) -> tuple[list[float], list[float], list[float]]:
         return self.r, self.s, self.t
+
+    def _has_read(self) -> bool:
+        return bool(self.readings)
+
+    def _wanted(self, reference: float, reading: float) -> float:
+        self._record(reference, reading)
+        pull: float = sum(map(mul, self.t, self.references)) - sum(map(mul, self.r, self.readings))
+        past: float = sum(map(mul, self.s[1:], self.outputs))
+        return (pull - past) / self.s[0]
 
     def _record(self, reference: float, reading: float) -> None:
         if not self.readings:

@@ -68,7 +68,7 @@ class Controller:
             if dataclasses.is_dataclass(self._policy):
                 self._cluster.state.policy_memory = json.loads(msgspec.json.encode(self._policy, enc_hook=float))
             return msgspec.convert(plain, HarvestDecision)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reason = f"the controller {self.name} failed: {type(error).__name__}: {error}"
             if reason != self._cluster.state.reason:
                 log.exception(reason)

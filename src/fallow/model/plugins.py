@@ -4,7 +4,8 @@ import importlib
 import importlib.util
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,24 +49,40 @@ def _from_file(path: Path, attribute: str) -> Any:
     # As for a script, the modules beside it can be imported; last, so that they hide none of ours.
     if str(path.resolve().parent) not in sys.path:
         sys.path.append(str(path.resolve().parent))
-    try:
+    with users_code(path):
         spec.loader.exec_module(module)
-    except Exception as error:
-        raise plugin_fault(error, path) from error
     if not hasattr(module, attribute):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise unknown_name("class", attribute, classes, "define it in this file").at(path)
     return getattr(module, attribute)
 
 
-def plugin_fault(error: Exception, path: Path) -> InputError:
-    """An exception from the user's own code, placed at its last line in `path`."""
-    import traceback
+def file_of(name: str, code: Any) -> Path:
+    """Where the plugin called `name` is written. `code` is its class, or one of its methods."""
+    import inspect
 
-    lines = [
-        frame.lineno
-        for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).resolve() == path.resolve()
-    ]
-    line = lines[-1] if lines else getattr(error, "lineno", None)
-    return InputError(f"{type(error).__name__}: {error}", "mend the code there", path=path, line=line)
+    return Path(name.rpartition(":")[0] or inspect.getfile(code))
+
+
+@contextmanager
+def users_code(path: Path, now_s: float | None = None) -> Iterator[None]:
+    """Whatever goes wrong within, `sys.exit` included, becomes bad input at its last line in `path`.
+
+    With `now_s`, this is a step of a run, and the message says when.
+    """
+    try:
+        yield
+    except InputError as error:
+        if now_s is None:
+            raise
+        raise InputError(f"at {now_s:.15g} s: {error.cause}", error.remedy, path=path, line=error.line) from error
+    except (Exception, SystemExit) as error:
+        import traceback
+
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename).resolve() == path.resolve()]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        when = "" if now_s is None else f"at {now_s:.15g} s: "
+        raise InputError(
+            f"{when}{type(error).__name__}: {error}", "mend the code there", path=path, line=line
+        ) from error

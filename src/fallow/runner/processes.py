@@ -83,8 +83,13 @@ def read_text(path: str) -> str:
         return ""
 
 
+def stat_fields(pid: int) -> List[str]:
+    """Those of /proc/PID/stat after the name, which may hold anything: field N of proc(5) is at N - 3."""
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def describe(pid: int) -> Optional[Process]:
-    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = stat_fields(pid)
     if len(fields) < 32:
         return None
     cpu_s = sum(map(int, fields[11:15])) / TICKS_PER_S

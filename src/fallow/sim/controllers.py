@@ -1,8 +1,5 @@
 """Make the controller that a scenario names, move its reference, and keep its mistakes from ending in a traceback."""
 
-import inspect
-from pathlib import Path
-
 import msgspec
 
 from fallow.formats.scenarios import values
@@ -10,9 +7,9 @@ from fallow.formats.scenarios.scenario import Scenario
 from fallow.formats.scenarios.sections import HarvestSection
 from fallow.model.errors import InputError, nearest, unknown_name
 from fallow.model.harvest import HarvestDecision, HarvestObservation, HarvestPolicy
-from fallow.model.plugins import plugin_fault
+from fallow.model.plugins import file_of, users_code
 from fallow.policies.harvest import BUILT_IN_CONTROLLERS, find_controller, make_harvest_policy
-from fallow.policies.harvest.parameters import arguments_for, parameter_names
+from fallow.policies.parameters import arguments_for, parameter_names
 
 
 class Controller:
@@ -46,13 +43,8 @@ class Controller:
             self.policy.reference = int(level) if float(level).is_integer() else level  # type: ignore[attr-defined]
         if self._is_trusted:
             return self.policy.step(seen)
-        try:
+        with users_code(file_of(self.name, self.policy.step), seen.now_s):
             return _checked(self.policy.step(seen), seen)
-        except Exception as error:
-            file = Path(self.name.rpartition(":")[0] or inspect.getfile(self.policy.step))
-            fault = error if isinstance(error, InputError) else plugin_fault(error, file)
-            cause = f"at {seen.now_s:.15g} s: {fault.cause}"
-            raise InputError(cause, fault.remedy, path=file, line=fault.line) from error
 
 
 def _policy_of(scenario: Scenario, notes: list[str]) -> HarvestPolicy:

@@ -3,8 +3,7 @@
 import inspect
 from collections.abc import Callable
 from operator import index
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fallow.formats.scenarios import values
 from fallow.formats.scenarios.scenario import Scenario
@@ -12,16 +11,14 @@ from fallow.formats.scenarios.sections import SchedulerSection
 from fallow.model.cores import CoreSet
 from fallow.model.errors import InputError, nearest, unknown_name
 from fallow.model.jobs import Job
-from fallow.model.plugins import find_plugin, plugin_fault
+from fallow.model.plugins import file_of, find_plugin, users_code
+from fallow.policies.parameters import arguments_for, parameter_names
 from fallow.policies.scheduling import BUILT_IN_SCHEDULERS
 from fallow.policies.scheduling.observation import Decision, Observation, Placed
 from fallow.policies.scheduling.scheduler import Scheduler
-from fallow.sim.scheduled import broken_rule
 
 RECORDED = "recorded"
 ENTRY_POINT_GROUP = "fallow.scheduling"
-
-Result = TypeVar("Result")
 
 
 def scheduler_of(scenario: Scenario, notes: list[str]) -> Scheduler | None:
@@ -46,19 +43,16 @@ def scheduler_of(scenario: Scenario, notes: list[str]) -> Scheduler | None:
 
 
 def _arguments(scenario: Scenario, factory: Callable[..., Any], notes: list[str]) -> dict[str, Any]:
-    parameters = inspect.signature(factory).parameters.values()
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    by_key = {parameter.name.removesuffix("_s"): parameter.name for parameter in parameters}
+    takes_any = any(it.kind is it.VAR_KEYWORD for it in inspect.signature(factory).parameters.values())
+    by_key = parameter_names(factory)
     known = [*(declared.name for declared in values.keys_of(SchedulerSection).values()), *by_key]
     policy = scenario.section(SchedulerSection).policy.rpartition(":")[2]
     is_replaced = scenario.is_overridden("scheduler", "policy")
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for key, value in scenario.section(SchedulerSection).parameters.items():
         try:
-            if key in by_key:
-                arguments[by_key[key]] = value if by_key[key] == key else values.duration(value)
-            elif takes_any or key in by_key.values():
-                arguments[key] = value
+            if takes_any or key in by_key or key in by_key.values():
+                arguments |= arguments_for(factory, {key: value})
             elif is_replaced and not scenario.is_overridden("scheduler", key) and not nearest(key, known, 0.75):
                 # It was meant for the scenario's own policy, which another is now compared with.
                 notes.append(f"scheduler.{key} was ignored, since the policy {policy} has no such key.")
@@ -76,38 +70,30 @@ class _Guarded(Scheduler):
     """A scheduler from a file or another package. Its exceptions are reported at their line, with the time."""
 
     def __init__(self, factory: Callable[..., Any], arguments: dict[str, Any], name: str) -> None:
-        self.file = Path(name.rpartition(":")[0] or inspect.getfile(factory))
-        self._inner = self._call(lambda: factory(**arguments), None)
+        self._file = file_of(name, factory)
+        with users_code(self._file):
+            self._inner = factory(**arguments)
         if not callable(getattr(self._inner, "step", None)):
-            raise InputError(f"{name.rpartition(':')[2]} has no step method", "add step(self, seen)", path=self.file)
+            raise InputError(f"{name.rpartition(':')[2]} has no step method", "add step(self, seen)", path=self._file)
         self.needs_time_limit = getattr(self._inner, "needs_time_limit", False)
 
     def step(self, seen: Observation) -> Decision:
-        return self._call(lambda: _settled(self._inner.step(seen), seen), seen)
+        with users_code(self._file, seen.now_s):
+            return _settled(self._inner.step(seen))
 
     def expected_starts(self, seen: Observation) -> dict[Job, float]:
-        ask = getattr(self._inner, "expected_starts", super().expected_starts)
-        return self._call(lambda: dict(ask(seen)), seen)
-
-    def _call(self, action: Callable[[], Result], seen: Observation | None) -> Result:
-        try:
-            return action()
-        except InputError:
-            raise
-        except Exception as error:
-            fault = plugin_fault(error, self.file)
-            cause = fault.cause if seen is None else f"at {seen.now_s:.15g} s: {fault.cause}"
-            raise InputError(cause, fault.remedy, path=self.file, line=fault.line) from error
+        with users_code(self._file, seen.now_s):
+            return dict(getattr(self._inner, "expected_starts", super().expected_starts)(seen))
 
 
-def _settled(decision: object, seen: Observation) -> Decision:
+def _settled(decision: object) -> Decision:
     """The decision with its types checked, and any generator in it run while its errors are still caught."""
     if not isinstance(decision, Decision):
-        raise broken_rule(seen.now_s, f"returned {decision!r:.80}", "return Decision(start=[...]) from step")
+        raise InputError(f"the scheduler returned {decision!r:.80}", "return Decision(start=[...]) from step")
     starts: list[Job | Placed] = []
     for start in decision.start:
         if not isinstance(start.job if isinstance(start, Placed) else start, Job):
-            raise broken_rule(seen.now_s, f"tried to start {start!r:.80}, not a job", "take jobs from seen.waiting")
+            raise InputError(f"the scheduler tried to start {start!r:.80}, not a job", "take jobs from seen.waiting")
         if isinstance(start, Placed):
             cores = start.cores
             spans = cores.spans() if isinstance(cores, CoreSet) else ((index(n), index(n) + 1) for n in cores)

@@ -13,6 +13,7 @@ from pathlib import Path
 from fallow.model.errors import FallowError
 from fallow.model.settings import as_period_s
 from fallow.runner import records
+from fallow.runner.processes import stat_fields
 from fallow.runner.records import Record
 from fallow.store import files
 from fallow.store.home import Home, host_name
@@ -59,10 +60,8 @@ def _process_space() -> str:
 def _birth(pid: int) -> str | None:
     """With the id, this names one live process for good. In ticks since boot, which no change of the clock moves."""
     if os.path.isdir("/proc/self"):
-        with contextlib.suppress(OSError):
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            return fields[19].decode() if fields and fields[0] != b"Z" else None
-        return None
+        fields = stat_fields(pid)
+        return fields[19] if fields and fields[0] != "Z" else None
     import psutil
 
     with contextlib.suppress(psutil.Error):

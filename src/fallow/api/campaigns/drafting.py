@@ -21,7 +21,7 @@ from fallow.formats.text import numbered_lines
 from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
 from fallow.model.cluster import ClusterUnavailable, ClusterView, LoginNeeded
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.moments import check_deadline_s, parse_deadline
+from fallow.model.moments import chosen_deadline
 from fallow.model.plugins import anchored
 from fallow.model.settings import Site
 from fallow.model.task_maker import TaskMaker
@@ -72,7 +72,7 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
 
     changes["clusters"] = tuple(dict.fromkeys(map(place, names or (LOCAL,))))
     if "deadline" in given:
-        changes["deadline"] = _deadline(given["deadline"])
+        changes["deadline"] = chosen_deadline(given["deadline"], time.time())
     if "fallback" in given:
         changes["fallback"] = place(given["fallback"])
     if given.keys() & {"controller", "controller_parameters"}:
@@ -86,18 +86,6 @@ def draft_terms(home: Home, given: Given, before: Terms | None, site: Site) -> T
             raise InputError("it is below --memory", "make it the larger of the two", path="--max-memory")
         terms = replace(terms, max_memory_bytes=terms.memory_bytes)
     return terms
-
-
-def _deadline(text: str) -> float | None:
-    if text.strip().lower() == "none":
-        return None
-    now = time.time()
-    try:
-        moment = parse_deadline(text, now)
-    except InputError as error:
-        raise error.at("--deadline") from None
-    check_deadline_s(moment - now, "--deadline")
-    return moment
 
 
 def _controller_terms(given: Given, before: Terms) -> Given:

@@ -99,9 +99,6 @@ class DeadlineOptions:
             raise InputError("runs of different sizes need a name in common", "add --name NAME", path="--size")
         return _amount("--size", self.size, may_be_size=True)
 
-    def law_parameters(self) -> dict[str, float]:
-        return {key: _parsed(f"--set {key}", _number, value) for key, value in self.controller_parameters.items()}
-
     def check_tuning(self) -> None:
         if self.actuator is not None and self.actuator not in ACTUATORS:
             raise unknown_name("actuator", self.actuator, ACTUATORS).at("--actuator")

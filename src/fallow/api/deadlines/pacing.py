@@ -94,7 +94,7 @@ class PacedRun:
             from fallow.model.plugins import anchored
 
             self._controller = anchored(self._controller)
-            make_law(self._controller, options.law_parameters())
+            make_law(self._controller, dict(options.controller_parameters))
         # Only a run that is named, or has no total, has anything to do with the others.
         self._is_remembered = bool(options.name) or (self._total is None and self._sensor != "input")
         self._runs = self._earlier_runs() if self._is_remembered else []
@@ -140,7 +140,7 @@ class PacedRun:
             uses_terminal=options.terminal,
             actuator=options.actuator,
             controller=self._controller,
-            controller_parameters=options.law_parameters(),
+            controller_parameters=dict(options.controller_parameters),
             reserve=options.reserve,
             neighbourhood=f"{zlib.crc32(os.fsencode(os.environ.get('FALLOW_HOME', ''))):08x}",
             farewell=farewell,

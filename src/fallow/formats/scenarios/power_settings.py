@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from math import inf
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,9 +13,9 @@ from fallow.model.errors import InputError, unknown_name
 from fallow.model.limits import MAX_POWERED_CORES
 from fallow.model.node_masks import NodeMasks
 from fallow.model.platform import Platform, chosen_nodes
-from fallow.model.plugins import plugin_fault
+from fallow.model.plugins import file_of, users_code
 from fallow.model.power import MODELS, Tariff
-from fallow.policies.harvest.parameters import arguments_for, parameter_names
+from fallow.policies.parameters import arguments_for, parameter_names
 from fallow.policies.power import BUILT_IN_POLICIES, find_power_policy
 from fallow.policies.power.observation import PowerPolicy
 
@@ -46,12 +45,11 @@ def power_policy_of(scenario: Scenario, notes: list[str]) -> PowerPolicy:
     if section.policy == "budget" and "energy" not in arguments:
         notes.append(f"The budget is {factory.energy} of what all nodes draw when computing; power.energy sets it.")
     try:
-        policy: PowerPolicy = factory(**arguments)
+        with users_code(file_of(section.policy, factory)):
+            policy: PowerPolicy = factory(**arguments)
     except InputError as error:
         blamed = [key for key in section.parameters if error.cause.startswith(key)] or ["policy"]
         raise scenario.placed(error, "power", blamed[0]) from None
-    except Exception as error:
-        raise plugin_fault(error, Path(section.policy.rpartition(":")[0] or section.policy)) from error
     return policy
 
 

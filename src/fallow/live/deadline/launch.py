@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from fallow.live.deadline import cgroups
 from fallow.live.deadline.order import Order, clock_s, messages, send
 from fallow.model.errors import FallowError
-from fallow.runner.processes import TICKS_PER_S, read_text
+from fallow.runner.processes import TICKS_PER_S, read_text, stat_fields
 
 Stream = int | IO[Any] | None
 
@@ -37,7 +37,7 @@ class Setting(NamedTuple):
 
 def process_launched_s() -> float:
     """When this process became fallow, by `clock_s`."""
-    fields = read_text("/proc/self/stat").rpartition(")")[2].split()
+    fields = stat_fields(os.getpid())
     age_s = clock_s() - (int(fields[19]) + 0.5) / TICKS_PER_S
     # A process that has waited for children was a shell before, as in `sh -c 'make; fallow ...'`, for who knows how
     # long. Its time on a CPU and in the queue for one is then the better guess.

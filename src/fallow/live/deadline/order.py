@@ -25,7 +25,7 @@ class Order(NamedTuple):
     uses_terminal: bool
     actuator: str | None  # None: the best there is
     controller: str
-    controller_parameters: dict[str, float]
+    controller_parameters: dict[str, float | str]
     reserve: float | None
     neighbourhood: str  # deadline programs with the same one share the machine
     farewell: str  # for the terminal, should the caller die without tidying it

@@ -73,7 +73,7 @@ class Pacer:
             threading.Thread(target=self._obey, args=(requests,), daemon=True).start()
             try:
                 self._pace(pacing)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._report("warning", f"pacing failed ({type(error).__name__}: {error}); full speed from now on")
             self._let_go()
             while not self._has_ended():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fallow.control.signals import clamp
 from fallow.runner import processes
-from fallow.runner.processes import TICKS_PER_S, read_text
+from fallow.runner.processes import TICKS_PER_S, stat_fields
 
 # /proc rounds each process's waited-for children to a tick, so a total can seem to fall by a few.
 _ROUNDING_S = 0.05
@@ -26,7 +26,7 @@ def _own_cpu_s(pid: int) -> float:
 
 
 def _reaped_cpu_s(pid: int) -> float:
-    return sum(map(int, read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[13:15])) / TICKS_PER_S
+    return sum(map(int, stat_fields(pid)[13:15])) / TICKS_PER_S
 
 
 class Tree:

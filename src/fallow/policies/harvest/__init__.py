@@ -6,8 +6,8 @@ from typing import Any
 
 from fallow.model.errors import InputError
 from fallow.model.harvest import HarvestPolicy
-from fallow.model.plugins import find_plugin, plugin_fault
-from fallow.policies.harvest.parameters import arguments_for
+from fallow.model.plugins import file_of, find_plugin, users_code
+from fallow.policies.parameters import arguments_for
 
 DEFAULT_CONTROLLER = "auto"
 BUILT_IN_CONTROLLERS = {
@@ -46,12 +46,6 @@ def make_harvest_policy(name: str, parameters: Mapping[str, Any] | None = None, 
     """`parameters`, as text or as TOML values, go to the constructor. One named `x_s` is given as `x = "30s"`."""
     factory = find_controller(name, folder)
     arguments = arguments_for(factory, parameters or {})
-    try:
+    with users_code(folder / file_of(name, factory)):
         policy: HarvestPolicy = factory(**arguments)
-    except InputError:
-        raise
-    except Exception as error:
-        if file := name.rpartition(":")[0]:
-            raise plugin_fault(error, folder / file) from error
-        raise InputError(f"the controller {name} cannot be made: {error}", "check its parameters") from error
     return policy

@@ -31,7 +31,6 @@ class Chart:
     shares_by_user: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # each with its limit
     shares: list[float] = field(default_factory=list)
     futures: list[Future] = field(default_factory=list)
-    queue_length: int = 0
     signature: int = 0
     played_s: float = 0.0
     reach_s: float = 0.0
@@ -41,7 +40,7 @@ class Chart:
     ) -> None:
         """Take in the chart, and look `horizon_s` ahead. A job that has gone ended within the last `unseen_s`."""
         if jobs is None:
-            self.watched, self.futures, self.queue_length, self.signature = {}, [], 0, 0
+            self.watched, self.futures, self.signature = {}, [], 0
             return
         running = [job for job in jobs if job.is_running]
         signature = zlib.crc32(f"{free_cores} {len(jobs)} {[job.id for job in running]}".encode(errors="replace"))
@@ -51,7 +50,7 @@ class Chart:
         elif now_s - self.played_s < margin_s and now_s + horizon_s <= self.reach_s:
             return
         waiting = [job for job in jobs if not job.is_running]
-        self.signature, self.queue_length = signature, len(waiting)
+        self.signature = signature
         self.played_s, self.reach_s = now_s, now_s + horizon_s + margin_s
         self.futures = self._play(running, waiting[:_MOST_WAITING], free_cores, now_s) if waiting and free_cores else []
 

@@ -1,35 +1,24 @@
 """A user's own power policy, whose mistakes must not end in a traceback or a wrong count."""
 
-import inspect
-from pathlib import Path
-
 from fallow.model.errors import InputError
 from fallow.model.node_masks import NodeMasks
-from fallow.model.plugins import plugin_fault
+from fallow.model.plugins import file_of, users_code
 from fallow.policies.power.observation import PowerDecision, PowerObservation, PowerPolicy
 
 
 class Guarded(PowerPolicy):
     def __init__(self, inner: PowerPolicy, name: str) -> None:
         self._inner = inner
-        self._file = Path(name.rpartition(":")[0] or inspect.getfile(type(inner)))
+        self._file = file_of(name, type(inner))
         self.rations = inner.rations
 
     def begin(self, nodes: NodeMasks, now_s: float) -> int | None:
-        try:
+        with users_code(self._file, now_s):
             return self._inner.begin(nodes, now_s)
-        except Exception as error:
-            raise self._fault(error, now_s) from error
 
     def step(self, seen: PowerObservation) -> PowerDecision:
-        try:
+        with users_code(self._file, seen.now_s):
             return _checked(self._inner.step(seen), seen)
-        except Exception as error:
-            raise self._fault(error, seen.now_s) from error
-
-    def _fault(self, error: Exception, now_s: float) -> InputError:
-        fault = error if isinstance(error, InputError) else plugin_fault(error, self._file)
-        return InputError(f"at {now_s:.15g} s: {fault.cause}", fault.remedy, path=self._file, line=fault.line)
 
 
 def _checked(decision: object, seen: PowerObservation) -> PowerDecision:

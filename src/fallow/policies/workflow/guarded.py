@@ -1,11 +1,9 @@
 """A user's own workflow scheduler, whose mistakes must not end in a traceback or a run without end."""
 
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 
 from fallow.model.errors import InputError
-from fallow.model.plugins import plugin_fault
+from fallow.model.plugins import file_of, users_code
 from fallow.policies.workflow.observation import FlowDecision, FlowObservation, FlowPolicy
 
 _MOST_FRUITLESS_WAKINGS = 100_000
@@ -13,23 +11,17 @@ _MOST_FRUITLESS_WAKINGS = 100_000
 
 class Guarded:
     def __init__(self, factory: Callable[[], FlowPolicy], name: str) -> None:
-        self._file = Path(name.rpartition(":")[0] or inspect.getfile(factory))
+        self._file = file_of(name, factory)
         self._fruitless_wakings = 0
-        try:
+        with users_code(self._file):
             self._inner = factory()
-        except Exception as error:
-            raise plugin_fault(error, self._file) from error
         if not callable(getattr(self._inner, "step", None)):
             raise InputError("the scheduler has no step method", "add step(self, seen)", path=self._file)
 
     def step(self, seen: FlowObservation) -> FlowDecision:
-        try:
+        with users_code(self._file, seen.now_s):
             decision = _checked(self._inner.step(seen), seen)
             self._refuse_endless_waking(decision, seen)
-        except Exception as error:
-            fault = error if isinstance(error, InputError) else plugin_fault(error, self._file)
-            cause = f"at {seen.now_s:.15g} s: {fault.cause}"
-            raise InputError(cause, fault.remedy, path=self._file, line=fault.line) from error
         return decision
 
     def _refuse_endless_waking(self, decision: FlowDecision, seen: FlowObservation) -> None:

@@ -1,4 +1,4 @@
-"""Check a controller's parameters against its constructor."""
+"""Check a policy's parameters against its constructor."""
 
 import inspect
 import math
@@ -40,7 +40,7 @@ def arguments_for(factory: Any, parameters: Mapping[str, Any]) -> dict[str, Any]
         name = by_key.get(key, key)
         if name not in by_key.values():
             if not takes_any:
-                raise unknown_name("parameter", key, by_key, "" if by_key else "this controller takes none")
+                raise unknown_name("parameter", key, by_key, "" if by_key else "this policy takes none")
             arguments[key] = _parsed(value)
             continue
         default = declared[name].default

@@ -23,7 +23,7 @@ def connect(tmp_path, home, monkeypatch):
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("SHELL", "/bin/true")
-    client._own_socket.cache_clear()
+    client._config.cache_clear()
 
     def connect(script=STAND_IN, python=""):
         (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\n[ "$1" != -G ] || exit\necho >>{tmp_path}/calls\n{script}\n')
@@ -130,6 +130,18 @@ def test_a_refused_login_is_tried_once(connect, tmp_path):
     assert (tmp_path / "calls").read_text() == "\n"
     client.Ssh("far").allow_another_try()
     assert connect().look_around()
+
+
+def test_an_old_ssh_is_given_no_option_that_it_does_not_know(connect):
+    refuse = "echo 'command-line: line 0: Bad configuration option: remotecommand' >&2; exit 255"
+    assert connect(f'case "$*" in *RemoteCommand* | *SessionType*) {refuse};; esac; {STAND_IN}').look_around()
+
+
+def test_submissions_behind_one_that_stalled_are_not_tried(connect):
+    for exchange, series in ((LocalExchange(), "here"), (connect(), "there")):
+        commands = [Run(["sh", "-c", script], series=series) for script in ("exit 1", "exit 0")]
+        commands += [Run(["sleep", "9"], timeout_s=0.05, series=series), Run(["true"], series=series), Run(["true"])]
+        assert [it.was_skipped for it in exchange.perform(commands)] == [False, False, False, True, False]
 
 
 def test_without_ssh_the_error_says_so(connect, tmp_path, monkeypatch):

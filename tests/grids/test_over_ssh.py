@@ -135,6 +135,21 @@ def test_after_a_refused_login_the_driver_stops_trying_until_the_user_logs_in(fa
     assert (far.cable.connections, user.lines("asked")) == (2, ["asked"])
 
 
+def test_a_server_with_a_second_factor_and_one_session_a_connection_sees_one_failed_login(far):
+    user = far.user
+    far.cable.sshd_address = "127.0.0.2"
+    far.configure(IdentityFile=far.bed / "locked_key", LogLevel="QUIET", RemoteCommand="tmux", SessionType="none")
+    user.shim("askpass", "echo open sesame")
+    user.env |= {"SSH_ASKPASS": str(user.folder.parent / "bin/askpass"), "SSH_ASKPASS_REQUIRE": "force"}
+    far.add_workstation()
+    far.cable.connections = 0
+
+    for name in ("c", "d"):
+        assert user.json("run", "echo {}", "--range", "1-3", "--name", name)["tasks"]["done"] == 3
+
+    assert far.cable.connections == 1
+
+
 def test_the_users_own_shared_connection_is_used_and_left_open(far):
     user = far.user
     socket = f"/tmp/fallow-test-{os.getpid()}"

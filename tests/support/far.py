@@ -17,6 +17,7 @@ class Cable:
     def __init__(self, sshd_port):
         self.connections = 0
         self.cuts = 0
+        self.sshd_address = "127.0.0.1"
         self.is_down = False
         self.bytes_left = {"up": None, "down": None}  # until it is cut, once
         self._sshd_port = sshd_port
@@ -33,7 +34,7 @@ class Cable:
                     near.close()
                     continue
                 self.connections += 1
-                far = socket.create_connection(("127.0.0.1", self._sshd_port))
+                far = socket.create_connection((self.sshd_address, self._sshd_port))
                 self._ends += [near, far]
                 for way, ends in {"up": (near, far), "down": (far, near)}.items():
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -127,6 +128,7 @@ class Far:
 
     def clean_up(self):
         self.cable.close()
+        self.configure()
         # Runners leave when their folder has gone.
         scancel = f"SLURM_CONF={os.environ['SLURM_CONF']} scancel --me; " if self.user.cluster == "remote" else ""
         self.shell(f"{scancel}rm -rf {self.folder} || rm -rf {self.folder}")

@@ -21,14 +21,26 @@ SSH_FAILED = 255
 # A link that died under a sleeping laptop is noticed within 45 s.
 _KEEP_ALIVE = ("ServerAliveInterval=15", "ServerAliveCountMax=3")
 # What a user's config may hold for the sake of interactive sessions.
-_PLAIN_SESSION = ("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
+_PLAIN_SESSION = ("ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
+# The same, but an older ssh refuses these names: the first came with OpenSSH 7.6, and the others with 8.7.
+_PLAIN_IF_KNOWN = {
+    "RemoteCommand": "none",
+    "SessionType": "default",
+    "StdinNull": "no",
+    "ForkAfterAuthentication": "no",
+}
 # A jump host's ssh inherits no options. Without a terminal and with this, it cannot ask either.
 NO_PROMPTS = {"SSH_ASKPASS_REQUIRE": "never", "SSH_ASKPASS": "false"}
 _REFUSED = re.compile(
     r"Permission denied[ ,.]|Too many authentication failures|Authentication failed|[Pp]assword.*expired"
 )
 _HOST_KEY = re.compile(r"Host key verification failed|REMOTE HOST IDENTIFICATION HAS CHANGED")
+_NO_ROOM = "Session open refused by peer"
 _LOCAL_TIMEOUT_S = 10.0
+
+
+class NoRoomForSession(ClusterUnavailable):
+    """The shared connection is at the server's MaxSessions, and another connection would need a login."""
 
 
 class Ssh:
@@ -58,14 +70,22 @@ class Ssh:
             if not self.is_connected():
                 raise LoginNeeded(refusal)
             self.allow_another_try()
-        options = ("BatchMode=yes", "ConnectTimeout=15", *self._sharing("60"))
+        # Under the user's `LogLevel QUIET`, a refused login could not be told from a broken link.
+        options = ("BatchMode=yes", "ConnectTimeout=15", "LogLevel=ERROR", *self._no_fallback(), *self._sharing("60"))
         return ["ssh", "-T", *_as_options(options), self.host, remote]
 
     def failure(self, stderr: str) -> ClusterUnavailable:
         """The error for an ssh that failed with these words. A refused login is remembered."""
         lines = [line.strip() for line in stderr.splitlines() if line.strip()]
         # Only the last few, since a banner may say anything.
-        if refused := next((line for line in lines[-4:] if _REFUSED.search(line)), ""):
+        refused = next((line for line in lines[-4:] if _REFUSED.search(line)), "")
+        if _NO_ROOM in stderr:
+            if refused:
+                with contextlib.suppress(OSError):
+                    self._file("crowded").touch()
+            cause = f"{self.host} allows no more sessions on one connection (MaxSessions)"
+            return NoRoomForSession(f"{cause}; a driver, a sensor or a shell of yours may hold them")
+        if refused:
             text = f"{self.host} refused the login ({refused[-200:]}), so fallow has stopped trying; {self._remedy}"
             with contextlib.suppress(OSError):
                 self._file("refused").write_text(text, "utf-8")
@@ -107,8 +127,21 @@ class Ssh:
         except FileNotFoundError:
             return None
 
+    def _no_fallback(self) -> list[str]:
+        """Refused a session, ssh tries a login of its own. Once that has failed, it is given nothing to connect to."""
+        if not self._file("crowded").exists():
+            return []
+        if not self.is_connected():
+            self._file("crowded").unlink(missing_ok=True)
+            return []
+        # The socket's name may depend on the jump host, which this replaces.
+        return ["ProxyCommand=false", f'ControlPath="{self._socket()}"']
+
+    def _socket(self) -> str:
+        return _own_socket(self.host) or str(self._file("socket"))
+
     def _control(self, request: str) -> bool:
-        socket = _own_socket(self.host) or str(self._file("socket"))
+        socket = self._socket()
         # An older ssh leaves `%` and `~` in it as they are.
         if not os.path.exists(socket) and not re.search("[%~]", socket):
             return False
@@ -116,7 +149,9 @@ class Ssh:
         return LocalExchange().perform([Run(arguments, timeout_s=_LOCAL_TIMEOUT_S)])[0].exit_code == 0
 
     def _sharing(self, persist: str) -> list[str]:
-        return ["ControlMaster=auto", *self._control_path(), f"ControlPersist={persist}", *_KEEP_ALIVE, *_PLAIN_SESSION]
+        known = [f"{name}={value}" for name, value in _PLAIN_IF_KNOWN.items() if name.lower() in _config(self.host)]
+        shared = ["ControlMaster=auto", *self._control_path(), f"ControlPersist={persist}"]
+        return [*shared, *_KEEP_ALIVE, *_PLAIN_SESSION, *known]
 
     def _control_path(self) -> list[str]:
         return [] if _own_socket(self.host) else [f"ControlPath={self._file('socket')}"]
@@ -136,11 +171,16 @@ class Ssh:
 
 
 @cache
+def _config(host: str) -> dict[str, str]:
+    """The user's options for the host, by their names in lower case."""
+    (reply,) = LocalExchange().perform([Run(["ssh", "-G", host], timeout_s=_LOCAL_TIMEOUT_S)])
+    return dict(re.findall(r"(?m)^(\w+) (.+)", reply.text))
+
+
 def _own_socket(host: str) -> str | None:
     """Where the user's config keeps a shared connection, if it does."""
-    (reply,) = LocalExchange().perform([Run(["ssh", "-G", host], timeout_s=_LOCAL_TIMEOUT_S)])
-    found = re.search(r"(?m)^controlpath (?!none$)(.+)", reply.text)
-    return found and found[1]
+    path = _config(host).get("controlpath", "none")
+    return None if path == "none" else path
 
 
 def _as_options(options: Sequence[str]) -> list[str]:

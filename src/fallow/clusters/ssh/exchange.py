@@ -1,13 +1,14 @@
 """The exchange with a cluster that is reached through ssh. A batch costs one round trip, whatever it holds."""
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from fallow.clusters.exchange import Operation, Put, Reply, Run
-from fallow.clusters.ssh.client import Ssh
+from fallow.clusters.ssh.client import NoRoomForSession, Ssh
 from fallow.clusters.ssh.session import SILENCE_S, Session
 from fallow.model.cluster import ClusterUnavailable
 from fallow.model.settings import ClusterSettings
@@ -20,6 +21,8 @@ _PROFILE_S = 20.0
 _WRITE_BYTES = 1 << 16
 # By host. Two sessions that start together would each open a connection, and each be refused.
 _CONNECTING: dict[str, threading.Lock] = {}
+# By host, the exchange that last got a session. Where the server allows no more, the others take turns with it.
+_CONNECTED: "weakref.WeakValueDictionary[str, SshExchange]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class SshExchange:
         self._settings = settings
         self._ssh = ssh_of(settings)
         self._session: Session | None = None
+        self._lender: SshExchange | None = None
         self._kept: set[str] = set()
         self._talking = threading.Lock()
 
@@ -106,16 +110,42 @@ class SshExchange:
         replies = [] if into is None else into
         if not operations:
             return replies
-        with self._talking:
-            if self._session is None or not self._session.is_open:
-                with _CONNECTING.setdefault(self._ssh.host, threading.Lock()):
+        return self._connected()._talk(operations, replies)
+
+    @property
+    def _is_open(self) -> bool:
+        return self._session is not None and self._session.is_open
+
+    def _connected(self) -> "SshExchange":
+        """This exchange with its session open, or the one whose session it has to share."""
+        host = self._ssh.host
+        if self._is_open:
+            return self
+        with _CONNECTING.setdefault(host, threading.Lock()):
+            if self._lender is not None and self._lender._is_open:
+                return self._lender
+            self._lender = None
+            try:
+                if not self._is_open:
                     self._session, self._kept = Session(self._ssh, self._settings.python), set()
-            incoming = self._session.converse(_in_blocks(frame for it in operations for frame in self._frames(it)))
+                    _CONNECTED[host] = self
+            except NoRoomForSession:
+                self._lender = _CONNECTED.get(host)
+                if self._lender is None or not self._lender._is_open:
+                    raise
+            return self._lender or self
+
+    def _talk(self, operations: Sequence[RemoteOperation], replies: list[RemoteReply]) -> list[RemoteReply]:
+        with self._talking:
+            session = self._session
+            if session is None or not session.is_open:
+                raise ClusterUnavailable(f"the connection to {self._ssh.host} was lost")
+            incoming = session.converse(_in_blocks(frame for it in operations for frame in self._frames(it)))
             try:
                 for operation in operations:
-                    replies.append(_reply(operation, self._session, incoming))
+                    replies.append(_reply(operation, session, incoming))
             except BaseException:
-                self._session.close()
+                session.close()
                 raise
             return replies
 

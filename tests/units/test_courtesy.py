@@ -69,6 +69,8 @@ def test_limits_of_version_2_cgroups_count_at_every_level(machine):
     machine.write("sys/fs/cgroup/user/me/memory.max", "1000000\n")
     machine.write("sys/fs/cgroup/user/me/memory.stat", "anon 600000\nfile 399000\nshmem 1000\n")
     assert (machine.cores(), machine.memory_bytes()) == (2, (1_000_000, 399_000))
+    machine.write("sys/fs/cgroup/user/me/memory.high", "800000\n")
+    assert machine.memory_bytes() == (800_000, 199_000)
 
 
 def test_limits_of_version_1_cgroups(machine):

@@ -46,14 +46,16 @@ class Machine:
             return None
         total, available = info["MemTotal"] * 1024, info["MemAvailable"] * 1024
         for folder in self._cgroups("memory"):
-            limit = (read_text(f"{folder}/memory.max") or read_text(f"{folder}/memory.limit_in_bytes")).strip()
-            if limit.isdigit() and int(limit) < info["MemTotal"] * 1024:
+            # Above memory.high, the kernel kills nothing but slows every process to a crawl.
+            texts = (read_text(f"{folder}/memory.{name}").strip() for name in ("max", "high", "limit_in_bytes"))
+            limit = min((int(text) for text in texts if text.isdigit()), default=None)
+            if limit is not None and limit < info["MemTotal"] * 1024:
                 usage = _table(read_text(f"{folder}/memory.stat"))
                 # The page cache is left out, since it gives way.
                 used = sum(
                     usage.get(key, 0) for key in ("anon", "total_rss", "shmem" if "anon" in usage else "total_shmem")
                 )
-                total, available = min(total, int(limit)), min(available, int(limit) - used)
+                total, available = min(total, limit), min(available, limit - used)
         return total, available
 
     def memory_stall_percent(self) -> float:

@@ -81,7 +81,7 @@ def create_whole(path: Path, data: bytes) -> bool:
             # NFS may repeat a request whose reply was lost, and then report our own link as being in the way.
             return draft.stat().st_nlink == 2
         except OSError as error:
-            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.EXDEV):
+            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV):
                 raise
             # This file system has no hard links. Readers treat the brief partial file as "not yet".
             try:

@@ -14,10 +14,8 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (task INTEGER PRIMARY KEY, attempts INTEGER, offset INTEGER);
 CREATE TABLE IF NOT EXISTS progress (generation TEXT, length INTEGER, damaged_bytes INTEGER);
 """
-_UPSERT = """
-INSERT INTO tasks VALUES (?, ?, ?)
-ON CONFLICT (task) DO UPDATE SET attempts = attempts + excluded.attempts, offset = excluded.offset
-"""
+# Not ON CONFLICT, which came with SQLite 3.24: Python may be built against 3.7.15.
+_UPSERT = "INSERT OR REPLACE INTO tasks VALUES (?, ? + IFNULL((SELECT attempts FROM tasks WHERE task = ?), 0), ?)"
 
 
 class Indexed(NamedTuple):
@@ -31,16 +29,20 @@ class ResultsIndex:
         """Takes in the results that are new to it, or only about `most_bytes` of them."""
         self.length = self.damaged_bytes = 0  # of the results that it covers
         self._most_bytes = most_bytes
-        path = folder / f"index.{host_name()}"
+        self._reader, self._generation = reader, generation
+        path = self._path = folder / f"index.{host_name()}"
         try:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
             self._catch_up(str(path), reader, generation)
         except (sqlite3.Error, OSError) as error:
-            # Locked, damaged, or no room: do without the file this time.
-            if not isinstance(error, sqlite3.OperationalError):
-                with contextlib.suppress(OSError):
-                    path.unlink()
-            self._catch_up("", reader, generation)
+            self._do_without_file(error)
+
+    def _do_without_file(self, error: Exception) -> None:
+        """It is locked, damaged, has no room, or lies on a file system without locks."""
+        if not isinstance(error, sqlite3.OperationalError):
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+        self._catch_up("", self._reader, self._generation)
 
     def _catch_up(self, path: str, reader: ResultsReader, generation: str) -> None:
         self._database = database = sqlite3.connect(path, timeout=1.0)
@@ -66,19 +68,27 @@ class ResultsIndex:
             database.close()
             raise
 
-    def _new_rows(self, reader: ResultsReader) -> Iterator[tuple[int, bool, int]]:
+    def _new_rows(self, reader: ResultsReader) -> Iterator[tuple[int, bool, int, int]]:
         start, self.length = self.length, reader.length
         stop = reader.length if self._most_bytes is None else start + self._most_bytes
         for offset, record in reader.records_from(start):
             if offset > stop:
                 self.length = offset
                 return
-            yield record["task"], record["outcome"] != "skipped" and "was_counted" not in record, offset
+            task = record["task"]
+            yield task, record["outcome"] != "skipped" and "was_counted" not in record, task, offset
 
     def of(self, tasks: Sequence[int]) -> dict[int, Indexed]:
-        """Those of a few hundred tasks that have had an attempt."""
+        """Those of up to 999 tasks that have had an attempt: SQLite before 3.32 takes no more values."""
         query = f"SELECT * FROM tasks WHERE task IN ({','.join('?' * len(tasks))})"
-        return {row[0]: Indexed._make(row) for row in self._database.execute(query, tasks)}
+        try:
+            rows = self._database.execute(query, tasks).fetchall()
+        except sqlite3.DatabaseError as error:
+            # A damaged page shows only when it is read, and a writer may have taken the lock since.
+            self._database.close()
+            self._do_without_file(error)
+            rows = self._database.execute(query, tasks).fetchall()
+        return {row[0]: Indexed._make(row) for row in rows}
 
     def close(self) -> None:
         self._database.close()

@@ -4,6 +4,8 @@ A step is one checksummed line, so it is saved whole or not at all. Loading repl
 """
 
 import contextlib
+import errno
+import os
 import re
 import threading
 from collections.abc import Mapping
@@ -73,9 +75,10 @@ def load(home: Home) -> Loaded:
     while True:
         try:
             return _load(home)
-        except FileNotFoundError:
-            # The driver has just replaced that file with a new snapshot.
-            continue
+        except OSError as error:
+            # The driver has just replaced that file with a new snapshot. From another host, NFS calls it stale.
+            if error.errno != errno.ENOENT and not (error.errno == errno.ESTALE and os.path.isdir(home.driver)):
+                raise
 
 
 def _load(home: Home) -> Loaded:
@@ -117,7 +120,7 @@ def _read_on(home: Home, loaded: Loaded) -> bool:
     path, offset, checksum = loaded.last_line
     if [path] != [_path(home, *newest) for newest in _journals(home)[-1:]]:
         return False
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+    with contextlib.suppress(OSError), path.open("rb") as file:
         file.seek(offset)
         if not file.readline().startswith(checksum):
             return False

@@ -1,6 +1,8 @@
 """A campaign's record of every attempt that has ended."""
 
 import contextlib
+import errno
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -66,6 +68,10 @@ class ResultsReader:
             self._segments: list[tuple[BinaryIO, int]] = [
                 (stack.enter_context((folder / name).open("rb")), length) for name, length in segments
             ]
+            if segments and segments[-1][1] < _SMALL_SEGMENT_BYTES:
+                # The next driver will remove it, and NFS does not keep a file for a reader on another host.
+                file, length = self._segments[-1]
+                self._segments[-1] = io.BytesIO(file.read(length)), length
             self.close = stack.pop_all().close
 
     def records_from(self, start: int = 0) -> Iterator[tuple[int, Record]]:
@@ -100,8 +106,8 @@ def open_results(home: Home, folder: Path, campaign_id: str) -> tuple[dict[str, 
         entries = journal.latest(home)
         try:
             return entries, ResultsReader(folder, journal.results_of(entries, campaign_id).segments)
-        except FileNotFoundError:
-            if not tries_left:
+        except OSError as error:
+            if not tries_left or error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
     raise AssertionError
 

@@ -58,7 +58,11 @@ def file_system_findings(kind: str, options: list[str]) -> list[Finding]:
         text = f"attributes are cached for {cached_s}s, so finished tasks may run again"
         findings.append(warning(f"{text}; set settle={cached_s + 30}s for each cluster, and FALLOW_PATIENCE to that"))
     if "nocto" in options:
-        findings.append(warning("with `nocto`, other hosts' writes show late, which slows the handing out of tasks"))
+        findings.append(warning("with `nocto`, other hosts' writes show late; use fallow from one login node only"))
+    if kind == "lustre" and not {"flock", "localflock"} & set(options):
+        findings.append(
+            warning("it has no locks, so `fallow tasks` indexes the results anew each time; ask for `flock`")
+        )
     if {"soft", "softerr"} & set(options):
         findings.append(warning(f"a `soft` mount fails writes if the server is slow; ask for `hard`, or {_ELSEWHERE}"))
     if kind == "afs" or any(option.startswith("sec=krb5") for option in options):

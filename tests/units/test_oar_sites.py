@@ -285,6 +285,18 @@ def test_a_request_for_what_the_site_does_not_have_is_refused():
     oar(Site(), "-l nodes=1/cpu=1/resource_id=1").discover()
 
 
+@pytest.mark.parametrize(("key", "value"), [("resources", "nodes=1/licence=1"), ("properties", "rack = 9")])
+def test_what_the_site_refuses_of_a_jdl_is_named_by_its_line(home, monkeypatch, key, value):
+    site = Site(replies={"oarnodes -J --sql": "{}"})
+    monkeypatch.setattr("fallow.api.campaigns.jdl.open_scheduler", lambda settings: Oar(settings, site))
+    Home.find().prepare()
+    clusters.write(Home.find(), "old", {"kind": "oar"})
+    text = json.dumps({"name": "n", "nb_jobs": 1, "exec_file": "true", "clusters": {"old": {key: value}}}, indent=1)
+
+    with pytest.raises(InputError, match=f"^j:7: {key}: "):
+        translated(Home.find(), {"jdl": Jdl(text, "j", "/", print)}, SiteRules(), print).__enter__()
+
+
 @pytest.mark.parametrize(
     ("wanted", "cores", "is_left_to_oar"),
     [("core=1", 1, False), ("nodes=1/core=3", 3, False), ("core=6", 4, True), ("nodes=1", 4, True), ("cpu=1", 2, True)],

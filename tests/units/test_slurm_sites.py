@@ -8,7 +8,7 @@ from fallow import InputError
 from fallow.clusters.base import KnownJob, Launch
 from fallow.clusters.exchange import Reply
 from fallow.clusters.slurm.options import SbatchOptions
-from fallow.clusters.slurm.replies import count_gpus, parse_jobs
+from fallow.clusters.slurm.replies import count_gpus, is_refusal, parse_jobs
 from fallow.clusters.slurm.scheduler import Slurm
 from fallow.model.cluster import ClusterUnavailable, Fate, JobState, TaggedJob
 from fallow.model.harvest import BundleRequest
@@ -38,6 +38,7 @@ class Site:
         self.commands = []
 
     def perform(self, operations):
+        self.script = operations[-1].stdin.decode()
         self.commands += [" ".join(operation.arguments) for operation in operations]
         found = [
             next((it for key, it in self.replies.items() if key in command), "")
@@ -160,12 +161,61 @@ def test_only_a_clear_refusal_means_that_no_job_exists(reply, is_refused):
     assert submission.error and (submission.job_id, submission.is_refused) == (None, is_refused)
 
 
+@pytest.mark.parametrize(
+    "words, is_refused",
+    [
+        ("Unable to contact slurm controller (receive failure)", False),
+        ("Message receive failure", False),
+        ("Protocol authentication error", False),
+        ("Connection reset by peer", False),
+        ("Connection timed out reading", False),
+        ("Header lengths are longer than data received", False),
+        ("Unable to contact slurm controller (connect failure)", True),
+        ("Rate limit exceeded, please retry later", True),
+        ("MaxJobCount limit reached", True),
+        ("Requested time limit is invalid (missing or exceeds some limit)", True),
+        ("Unspecified error", True),
+    ],
+)
+def test_an_error_on_the_way_back_from_the_controller_is_no_refusal(words, is_refused):
+    assert is_refusal(f"sbatch: error: Batch job submission failed: {words}\n") == is_refused
+
+
+def test_in_a_federation_jobs_and_queries_keep_to_this_cluster():
+    federation = "Federation: fed\nSelf:       here:10.0.0.1:6817 ID:1 FedState:ACTIVE Features:\nSibling:    there:"
+    site = Site(federation=federation, sbatch="67108865;here\n")
+    scheduler = slurm(site)
+    scheduler.poll([])
+    assert submit(scheduler).job_id == "67108865"
+    firsts = {" ".join(command.split()[:2]) for command in site.commands if not command.startswith("scontrol")}
+    assert firsts == {"sinfo --local", "squeue --local", "sbatch --clusters=here"}
+
+
+@pytest.mark.parametrize("setting", ["OverSubscribe=EXCLUSIVE", "ExclusiveUser=YES", "Exclusive=NODE"])
+def test_where_jobs_get_whole_nodes_a_node_in_use_has_nothing_to_give(setting):
+    replies = {"sinfo": node("n1", "mixed", idle=7), "show partition": f"PartitionName=low {setting}\n"}
+    view = slurm(Site(**replies), partition="low").poll([])
+    assert view.rules.whole_nodes and view.nodes[0].idle_cores == 0
+
+
+def test_a_partitions_memory_for_each_core_goes_before_the_clusters():
+    replies = {
+        "sinfo": node("n1", "mixed", idle=2),
+        "config": CONFIG + "DefMemPerCPU = 900\n",
+        "show partition": "PartitionName=low ExclusiveUser=NO OverSubscribe=NO DefMemPerCPU=200 MaxMemPerCPU=500\n",
+    }
+    view = slurm(Site(**replies), partition="low").poll([])
+    assert (view.rules.memory_per_core_bytes, view.rules.whole_nodes) == (200 << 20, False)
+    assert (view.nodes[0].memory_bytes, view.nodes[0].free_memory_bytes) == (4000 << 20, 1000 << 20)
+
+
 def test_the_users_options_are_passed_on_and_heeded():
     site = Site(sinfo=node("n1", "idle", features="avx,ib") + node("n2", "idle", features="ib"), sbatch="1\n")
     scheduler = slurm(site, options=("-C", "avx&ib", "--mem-per-cpu=1G", "-t", "1-2"), qos="low", account="guest")
     assert [it.name for it in scheduler.poll([]).nodes] == ["n1"]
     submit(scheduler, memory_bytes=1 << 30, avoid=("n7",))
-    assert site.commands[-1].endswith("--exclude=n2,n7 -C avx&ib --mem-per-cpu=1G -t 1-2")
+    assert site.commands[-1].endswith(" -C avx&ib --mem-per-cpu=1G -t 1-2")
+    assert site.script.splitlines()[1] == "#SBATCH --exclude=n2,n7"
     assert "--qos=low --account=guest" in site.commands[-1] and "--mem=" not in site.commands[-1]
     assert scheduler.options.time_s == 26 * 3600
     with pytest.raises(InputError, match="by their names"):

@@ -1,7 +1,9 @@
 """What Slurm and OAR have in common: asking through commands, tags, and a job script's first lines."""
 
+import os
 import re
 import shlex
+from dataclasses import replace
 from typing import ClassVar
 
 from fallow.clusters.exchange import Exchange, Reply, Run
@@ -36,9 +38,13 @@ class BatchClient:
     def try_all(self, *commands: Run) -> list[Reply]:
         return self._exchange.perform(commands)
 
+    def try_until_stalled(self, *commands: Run) -> list[Reply]:
+        series = os.urandom(6).hex()
+        return self.try_all(*(replace(command, series=series) for command in commands))
+
     def ask(self, *commands: Run) -> list[str]:
         """What each command printed. Raises ClusterUnavailable if any failed."""
-        return [self.text_of(*pair) for pair in zip(commands, self.try_all(*commands), strict=True)]
+        return [self.text_of(*pair) for pair in zip(commands, self.try_until_stalled(*commands), strict=True)]
 
     def text_of(self, command: Run, reply: Reply) -> str:
         if reply.exit_code != 0:

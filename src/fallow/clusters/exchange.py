@@ -17,6 +17,7 @@ class Run:
     environment: Mapping[str, str] = field(default_factory=dict)
     without: str = "$^"
     also_look_in: str = ""  # a folder to try if the command is not on the PATH, which under cron is short
+    series: str = ""  # once one of a series has been slow to fail, the rest are skipped
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Reply:
     data: bytes = b""
     error: str = ""  # why the operation failed; a command that ran and exited non-zero has an exit code instead
     is_missing: bool = False  # the file or command does not exist
+    was_skipped: bool = False  # the command was not started
     exit_code: int | None = None
     stderr: str = ""
 

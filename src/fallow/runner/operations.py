@@ -1,5 +1,6 @@
 """Commands and file operations, done the same way on this machine and at the far end of ssh."""
 
+import collections
 import contextlib
 import errno
 import os
@@ -8,10 +9,15 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from typing import IO, Callable, Dict, Mapping, Sequence
 
 from . import records
 from .records import Record
+
+# A scheduler that is full or frozen makes each submission wait. Thirty in a row would stall a driver for many minutes.
+_SLOW_FAILURE_S = 5.0
+_stalled_series: "collections.deque[str]" = collections.deque(maxlen=16)
 
 
 def perform(name: str, fields: Mapping[str, object]) -> Record:
@@ -86,7 +92,10 @@ def _run(
     environment: Mapping[str, str],
     without: str,
     also_look_in: str,
+    series: str = "",
 ) -> Record:
+    if series in _stalled_series:
+        return {"error": f"{arguments[0]} was not tried, since the one before stalled", "was_skipped": True}
     variables = {name: value for name, value in os.environ.items() if not re.match(without, name)}
     variables.update(environment)
     if also_look_in:
@@ -99,7 +108,7 @@ def _run(
         process = subprocess.Popen(
             arguments, stdin=given, stdout=stdout, stderr=stderr, env=variables, cwd="/", start_new_session=True
         )
-        error = ""
+        error, started_s = "", time.monotonic()
         try:
             process.wait(timeout_s)
         except subprocess.TimeoutExpired:
@@ -107,6 +116,8 @@ def _run(
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait(1.0)
+        if series and (error or (process.returncode and time.monotonic() - started_s > _SLOW_FAILURE_S)):
+            _stalled_series.append(series)
         stdout.seek(0)
         stderr.seek(0)
         exit_code, said = None if error else process.returncode, stderr.read().decode("utf-8", "replace")

@@ -148,11 +148,16 @@ def _with_oarsub_option(
     fields: dict[str, Any], jdl: Jdl, there: JdlCluster, key: str, settings: ClusterSettings
 ) -> dict[str, Any]:
     option = f"{_OARSUB_BY_KEY[key]}={getattr(there, key)}"
+    options = (*fields.get("options", settings.options), option)
     try:
-        OarsubOptions(ClusterSettings(name=settings.name, kind="oar", options=(option,)))
+        alone = OarsubOptions(ClusterSettings(name=settings.name, kind="oar", options=(option,)))
+        if alone.where or (alone.resources and not alone.plain_cores):
+            # Asked now, while the key that the site refuses is known.
+            with contextlib.suppress(ClusterUnavailable):
+                open_scheduler(replace(settings, options=options)).discover()
     except InputError as error:
         raise jdl.error(key, error, getattr(there, key)) from None
-    return fields | {"options": (*fields.get("options", settings.options), option)}
+    return fields | {"options": options}
 
 
 def _with_resources(fields: dict[str, Any], jdl: Jdl, there: JdlCluster, settings: ClusterSettings) -> dict[str, Any]:

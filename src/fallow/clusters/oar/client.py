@@ -46,6 +46,8 @@ def submission_from(tag: str, command: Run, reply: Reply, *, is_pinned: bool = F
         return Submission(tag, job_id, error=_SERVER_IS_DOWN if reply.exit_code == 9 else "")
     if reply.exit_code == 0:
         return Submission(tag, error="oarsub printed no job id")
+    if reply.was_skipped:
+        return Submission(tag, error=reply.error, is_refused=True)
     said = f"{reply.text}\n{reply.stderr}"
     # Its last words are always the same; the cause comes first.
     causes = [line.strip() for line in reply.stderr.splitlines() if line.strip() and "verify your request" not in line]

@@ -121,7 +121,7 @@ class Oar(Scheduler):
         commands = [self._oarsub(launch) for launch in launches]
         return [
             submission_from(launch.tag, command, reply, is_pinned=bool(launch.request.node))
-            for launch, command, reply in zip(launches, commands, self.client.try_all(*commands), strict=True)
+            for launch, command, reply in zip(launches, commands, self.client.try_until_stalled(*commands), strict=True)
         ]
 
     def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:

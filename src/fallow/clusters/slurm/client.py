@@ -10,6 +10,7 @@ _HARMFUL_VARIABLES = (
     r"(?:SBATCH|SQUEUE|SINFO|SCANCEL|SCONTROL|SRUN|SALLOC|SLURMD|PMIX?)_|SLURM_(?!CONF$|CONF_SERVER$|JWT$)"
     rf"|(?:TMPDIR|FALLOW_BUNDLE|FALLOW_ATTEMPT|{'|'.join(GPU_VARIABLES)})$"
 )
+_LISTERS = ("sinfo", "squeue")
 
 
 class Client(BatchClient):
@@ -18,6 +19,7 @@ class Client(BatchClient):
     def __init__(self, settings: ClusterSettings, exchange: Exchange, other_cluster: str = "") -> None:
         super().__init__(settings, exchange)
         self._other_cluster = other_cluster
+        self.federated_as = ""  # this cluster's name, if it is in a federation
 
     def command(self, program: str, *arguments: str, stdin: bytes = b"", cluster: str = "") -> Run:
         environment = {"SLURM_TIME_FORMAT": "%s"} if program != "sbatch" else {}
@@ -25,6 +27,9 @@ class Client(BatchClient):
             environment["SLURM_CONF"] = self._settings.slurm_conf
         cluster = cluster or self._other_cluster
         where = [f"--clusters={cluster}"] if cluster and program not in ("sbatch", "sacctmgr") else []
+        if self.federated_as and not cluster:
+            # Or a job would go to every sibling, and show here as REVOKED while it runs on another.
+            where = [f"--clusters={self.federated_as}"] if program == "sbatch" else ["--local"] * (program in _LISTERS)
         return Run(
             [program, *where, *arguments],
             stdin,

@@ -1,7 +1,7 @@
 """Read what Slurm's commands print. Lines that are not rows, such as a wrapper's warnings, are passed over."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from fallow.clusters.batch import BUNDLE_TAG, TAG
@@ -26,6 +26,14 @@ _NODE_ROW = re.compile(
 _JOB_ROW = re.compile(rf"({TAG})\|(\d+)\|([A-Z_]+)[^|]*\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)\|")
 
 _GANTT_ROW = re.compile(r"(\d+)\|([^|]*)\|(\d+)\|(RUNNING|PENDING)\|([^|]*)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)")
+
+# Errors of the conversation, from slurm_errno.c and the C library. The controller may have taken the job before them.
+_LOST_ON_THE_WAY = re.compile(
+    r"socket|timed? ?out|zero bytes|message|communicat|connection|protocol|header|would block|file descriptor"
+    r"|authentication|shutting down|broken pipe|interrupted|transport|tls|(?:send|receive|shutdown) failure",
+    re.IGNORECASE,
+)
+_REFUSED_BY_SBATCH = re.compile(r"invalid partition|unrecognized option|violates accounting|MaxSubmit", re.IGNORECASE)
 
 _ASLEEP = {"powered_down", "powering_down", "power_down"}
 # Any other word (drain, down, maint, reboot_requested, not_responding, ...) makes a node unusable, whatever its counts.
@@ -166,6 +174,13 @@ def parse_job_id(text: str) -> str | None:
     return found[-1] if found else None
 
 
+def is_refusal(stderr: str) -> bool:
+    """Whether an `sbatch` that failed with these words surely made no job."""
+    if verdict := re.search(r"Batch job submission failed: (.*)", stderr):
+        return not _LOST_ON_THE_WAY.search(verdict[1])
+    return bool(_REFUSED_BY_SBATCH.search(stderr))
+
+
 def parse_records(text: str, first_key: str) -> list[dict[str, str]]:
     """From `scontrol -o show ...`: a line of `Key=value` for each object."""
     lines = (line for line in text.splitlines() if line.startswith(f"{first_key}="))
@@ -186,6 +201,34 @@ def parse_ceilings(nodes: str, partitions: str, own: Collection[str]) -> dict[st
         cores = least([node, *ours], "CPUTot", "CPUEfctv", "MaxCPUsPerNode")
         ceilings[node["NodeName"]] = cores, min(memory_mb, least(ours, "MaxMemPerNode") or memory_mb) * MEBIBYTE
     return ceilings
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """How a partition shares a node among jobs."""
+
+    default_core_bytes: int | None = None
+    most_core_bytes: int | None = None  # a job that asks for more memory is given more cores
+    is_exclusive: bool = False
+
+
+def parse_sharing(config: Mapping[str, str], partitions: str, own: Collection[str]) -> Sharing:
+    """The strictest of the partitions `own`, whose settings go before the cluster's."""
+    ours = [record for record in parse_records(partitions, "PartitionName") if record["PartitionName"] in own]
+
+    def least_bytes(key: str) -> int | None:
+        texts = [record.get(key) or config.get(key, "") for record in ours or [{}]]
+        return min((int(text) * MEBIBYTE for text in texts if text.isdigit() and int(text)), default=None)
+
+    # Slurm 26.05 puts Exclusive=NODE, USER or TOPO in the place of the others.
+    is_exclusive = any(
+        record.get("OverSubscribe") == "EXCLUSIVE"
+        or record.get("Exclusive", "NO") != "NO"
+        or "YES" in (record.get("ExclusiveUser"), record.get("ExclusiveTopo"))
+        for record in ours
+    )
+    most_bytes = least_bytes("MaxMemPerCPU")
+    return Sharing(least_bytes("DefMemPerCPU") or most_bytes, most_bytes, is_exclusive)
 
 
 def parse_config(text: str) -> dict[str, str]:

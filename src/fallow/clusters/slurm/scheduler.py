@@ -28,12 +28,6 @@ from fallow.model.cluster import (
 )
 from fallow.model.settings import ClusterSettings
 
-# After these no job exists. After any other failure, one may.
-_REFUSALS = re.compile(
-    r"Batch job submission failed: (?!Socket timed out|Zero Bytes|Unexpected message|Communication|Resource temp)"
-    r"|invalid partition|unrecognized option|violates accounting|MaxSubmit",
-    re.IGNORECASE,
-)
 _NODE_REFUSALS = re.compile(r"node configuration is not available|Required node not|Invalid node name", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile(r"oom.kill|exceeded (?:job |step |virtual )?memory limit|Out Of Memory", re.IGNORECASE)
 _PLANS_KEPT_S, _CONFIG_KEPT_S = 60.0, 3600.0
@@ -42,13 +36,15 @@ _PLAN_ERROR_S = 60.0
 _DRIVER_MEMORY, _LIGHT_MEMORY = "500M", "100M"
 
 # Only a step hears of a preemption when the grace time begins; the batch script hears when it is over.
+# srun cannot start a step with a token for authentication.
 _SCRIPT = """#!/bin/sh
-{find_python}
+{exclude}{find_python}
 if [ -n "$SLURM_JOB_END_TIME" ] && [ -n "$SLURM_JOB_START_TIME" ]; then
     left=$((SLURM_JOB_END_TIME - $(date +%s)))
 else
     left=$(timeout 5 squeue --noheader --jobs "$SLURM_JOB_ID" --format %L 2>/dev/null | tail -n 1)
 fi
+unset SLURM_JWT
 exec {srun}"$python" -I -S {runner} {settings} "$left"
 """
 
@@ -60,6 +56,7 @@ class Slurm(Scheduler):
         self.client = Client(settings, exchange, self.options.given.get("--clusters", ""))
         self.job_rows: list[JobRow] = []
         self._config: dict[str, str] = {}
+        self._sharing = replies.Sharing()
         self._ceilings: dict[str, tuple[int, int]] = {}
         self._config_s = self._plans_s = -math.inf
         self._reserved_from: dict[str, float] = {}
@@ -68,6 +65,7 @@ class Slurm(Scheduler):
 
     def poll(self, known: Sequence[KnownJob]) -> ClusterView:
         client = self.client
+        self._refresh_config()
         # A site's submit filter may send a job to another cluster, where only a query that names it looks.
         elsewhere = sorted({job.id.partition(";")[2] for job in known if job.id and ";" in job.id})
         partition = f"--partition={self.settings.partition}" if self.settings.partition else "--all"
@@ -84,7 +82,7 @@ class Slurm(Scheduler):
             for cluster, text in zip(("", *elsewhere), jobs_texts, strict=True)
             for row in replies.parse_jobs(text, cluster and f";{cluster}")
         ]
-        self._refresh_slow_facts(rows)
+        self._refresh_plans(rows)
         self._ruled_out = [row.name for row in rows if not self.options.allows(row)]
         rules = self._rules(rows)
         nodes = [self._node(row, rules) for row in rows if self.options.allows(row)]
@@ -105,16 +103,26 @@ class Slurm(Scheduler):
         fields = f"--Format={replies.JOB_FIELDS}"
         return self.client.command("squeue", "--noheader", "--all", "--me", "--states=all", fields, cluster=cluster)
 
-    def _refresh_slow_facts(self, rows: list[NodeRow]) -> None:
+    def _refresh_config(self) -> None:
         client, now_s = self.client, time.monotonic()
-        if now_s - self._config_s > _CONFIG_KEPT_S:
-            config, nodes, partitions = client.ask(
-                client.command("scontrol", "show", "config"),
-                *(client.command("scontrol", "--oneliner", "--all", "show", it) for it in ("node", "partition")),
-            )
-            self._config = replies.parse_config(config)
-            self._ceilings = replies.parse_ceilings(nodes, partitions, self.settings.partition.split(","))
-            self._config_s = now_s
+        if now_s - self._config_s <= _CONFIG_KEPT_S:
+            return
+        commands = [
+            client.command("scontrol", "show", "config"),
+            *(client.command("scontrol", "--oneliner", "--all", "show", it) for it in ("node", "partition")),
+        ]
+        *answers, federation = client.try_until_stalled(*commands, client.command("scontrol", "show", "federation"))
+        config, nodes, partitions = map(client.text_of, commands, answers)
+        own = self.settings.partition.split(",")
+        self._config = replies.parse_config(config)
+        self._ceilings = replies.parse_ceilings(nodes, partitions, own)
+        self._sharing = replies.parse_sharing(self._config, partitions, own)
+        if federation.exit_code == 0:
+            client.federated_as = self._config.get("ClusterName", "") if "Sibling:" in federation.text else ""
+        self._config_s = now_s
+
+    def _refresh_plans(self, rows: list[NodeRow]) -> None:
+        client, now_s = self.client, time.monotonic()
         if now_s - self._plans_s > _PLANS_KEPT_S and any(row.idle_cores for row in rows):
             self._plans_s = now_s
             commands = [client.command("scontrol", "--oneliner", "show", "reservation")]
@@ -140,11 +148,11 @@ class Slurm(Scheduler):
             self.options.time_s or math.inf,
             self.settings.max_time_s or math.inf,
         ]
-        default_mb = self._config.get("DefMemPerCPU", "")
+        is_linear = "linear" in self._config.get("SelectType", "")
         return ClusterRules(
             max_time_s=min(limits_s) if min(limits_s) < math.inf else None,
-            memory_per_core_bytes=int(default_mb) * MEBIBYTE if default_mb.isdigit() else None,
-            whole_nodes=self.options.has("--exclusive") or "linear" in self._config.get("SelectType", ""),
+            memory_per_core_bytes=self._sharing.default_core_bytes,
+            whole_nodes=self.options.has("--exclusive") or is_linear or self._sharing.is_exclusive,
         )
 
     def _node(self, row: NodeRow, rules: ClusterRules) -> Node:
@@ -157,15 +165,18 @@ class Slurm(Scheduler):
         if rules.whole_nodes and row.idle_cores < row.cores:
             is_usable = False
         most_cores, most_bytes = self._ceilings.get(row.name, (row.cores, row.memory_bytes))
+        idle_cores, free_bytes = min(row.idle_cores, most_cores), max(0, most_bytes - row.allocated_bytes)
+        if core_bytes := self._sharing.most_core_bytes:
+            most_bytes, free_bytes = min(most_bytes, core_bytes * most_cores), min(free_bytes, core_bytes * idle_cores)
         gpus = replies.count_gpus(row.gres, self.settings.gpu_type)
         is_memory_scheduled = "MEMORY" in self._config.get("SelectTypeParameters", "").upper()
         return Node(
             name=row.name,
             cores=min(row.cores, most_cores),
-            idle_cores=min(row.idle_cores, most_cores) if is_usable else 0,
+            idle_cores=idle_cores if is_usable else 0,
             # A node whose memory was never configured claims one megabyte.
             memory_bytes=most_bytes if row.memory_bytes > MEBIBYTE else None,
-            free_memory_bytes=max(0, most_bytes - row.allocated_bytes) if is_memory_scheduled else None,
+            free_memory_bytes=free_bytes if is_memory_scheduled else None,
             gpus=gpus,
             idle_gpus=max(0, gpus - replies.count_gpus(row.gres_used, self.settings.gpu_type)),
             free_for_s=max(0.0, min(due) - time.time()) if min(due) < math.inf else None,
@@ -193,13 +204,17 @@ class Slurm(Scheduler):
             arguments.append(f"--gres={gres}")
         if request.node is not None:
             arguments.append(f"--nodelist={request.node}")
-        elif avoid := sorted({*request.avoid, *self._ruled_out}):
-            arguments.append(f"--exclude={','.join(avoid)}")
         return [*arguments, *options.passed_on]
+
+    def _exclusion(self, avoid: Sequence[str] = ()) -> str:
+        """A line of the script, since the nodes of a large cluster would not fit in one argument."""
+        names = sorted({*avoid, *self._ruled_out})
+        return f"#SBATCH --exclude={','.join(names)}\n" if names else ""
 
     def _script(self, launch: Launch) -> str:
         srun = f"srun --quiet --nodes=1 --ntasks=1 --cpus-per-task={launch.request.cores} --mpi=none --export=ALL "
         return _SCRIPT.format(
+            exclude="" if launch.request.node else self._exclusion(launch.request.avoid),
             find_python=lines_that_find_python(self.settings),
             srun=srun if self.settings.srun else "",
             runner=shlex.quote(launch.runner),
@@ -217,7 +232,7 @@ class Slurm(Scheduler):
         commands = [self._sbatch(launch) for launch in launches]
         return [
             self._submission(launch.tag, command, reply, is_pinned=launch.request.node is not None)
-            for launch, command, reply in zip(launches, commands, self.client.try_all(*commands), strict=True)
+            for launch, command, reply in zip(launches, commands, self.client.try_until_stalled(*commands), strict=True)
         ]
 
     def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:
@@ -230,9 +245,7 @@ class Slurm(Scheduler):
         is_memory_scheduled = "MEMORY" in self._config.get("SelectTypeParameters", "").upper()
         if launch.is_light and is_memory_scheduled and not self.options.has("--mem", "--mem-per-cpu"):
             arguments.append(f"--mem-per-cpu={_LIGHT_MEMORY}")
-        # In a file, since the other nodes of a large cluster would not fit on a command line.
-        others = f"#SBATCH --exclude={','.join(self._ruled_out)}\n" if self._ruled_out else ""
-        script = os.fsencode(f"#!/bin/sh\n{others}exec /bin/sh {shlex.quote(launch.script)}\n")
+        script = os.fsencode(f"#!/bin/sh\n{self._exclusion()}exec /bin/sh {shlex.quote(launch.script)}\n")
         sbatch = self.client.command("sbatch", "--parsable", *arguments, *self.options.passed_on, stdin=script)
         return self._submission(launch.tag, sbatch, *self.client.try_all(sbatch))
 
@@ -252,7 +265,7 @@ class Slurm(Scheduler):
         return Submission(
             tag,
             error=complaint(command, reply) if reply.exit_code != 0 else "sbatch printed no job id",
-            is_refused=reply.is_missing or bool(_REFUSALS.search(reply.stderr)),
+            is_refused=reply.is_missing or reply.was_skipped or replies.is_refusal(reply.stderr),
             is_node_at_fault=is_pinned and bool(_NODE_REFUSALS.search(reply.stderr)),
         )
 

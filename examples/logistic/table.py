@@ -1,13 +1,14 @@
-"""Gather the campaign's results into a table, through fallow's Python API."""
+"""Gather the campaign's results into a table: python3 table.py results.csv"""
 
+import csv
+import sys
 from collections import defaultdict
 from statistics import mean
 
-import fallow
-
 exponents = defaultdict(list)
-for row in fallow.results("demo"):
-    exponents[row["parameters"]["rate"]].append(float(row["output"]))
+with open(sys.argv[1], newline="") as file:
+    for row in csv.DictReader(file):
+        exponents[row["rate"]].append(float(row["output"]))
 
 print(f"{'rate':>5} {'exponent':>9} {'stable':>22} | chaotic")
 for rate, values in exponents.items():

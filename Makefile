@@ -4,14 +4,14 @@ BIN := .venv/bin
 # Without cached bytecode, each of the many commands that the tests start would compile fallow again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-clusters lint clean
+.PHONY: demo docs test test-clusters lint clean
 
 demo: .venv/installed
 	rm -rf demo-output && mkdir demo-output
 	export FALLOW_HOME="$(CURDIR)/demo-output/state" PATH="$(CURDIR)/$(BIN):$$PATH" && \
 	fallow run --file examples/logistic/campaign.toml --cluster local && \
 	fallow results demo --out demo-output/results.csv && \
-	python examples/logistic/table.py
+	python examples/logistic/table.py demo-output/results.csv
 	@echo "A row for each task is in demo-output/results.csv."
 
 test: .venv/installed-pybatsim
@@ -27,6 +27,9 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 clean:
 	rm -rf .venv .tools demo-output

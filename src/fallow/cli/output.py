@@ -7,16 +7,11 @@ import re
 import sys
 from typing import Any
 
+from fallow.model.printable import one_line, printable
+
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
-
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """`text` with control characters and undecodable bytes spelled out."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(message: str) -> None:
@@ -61,7 +56,7 @@ def show_figures(figures: dict[str, str]) -> None:
 
 def show_table(header: list[str], rows: list[list[str]]) -> None:
     """Plain aligned columns; those that hold only numbers are aligned right."""
-    cells = [[printable(cell) for cell in row] for row in [header, *rows]]
+    cells = [[one_line(cell) for cell in row] for row in [header, *rows]]
     columns = list(zip(*cells, strict=True))
     widths = [max(map(len, column)) for column in columns]
     numeric = [all(re.fullmatch(r"[-+\d,.]*%?", cell) for cell in column[1:]) for column in columns]

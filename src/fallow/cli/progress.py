@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from fallow.cli.campaign_text import conclude, counts_line, pace_line, show_status
-from fallow.cli.output import EXIT_INTERRUPTED, printable, say
+from fallow.cli.output import EXIT_INTERRUPTED, say
+from fallow.model.printable import printable
 from fallow.model.status import CampaignStatus
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from fallow.cli.arguments import JsonFlag
-from fallow.cli.output import printable, say, show_json
+from fallow.cli.output import say, show_json
 from fallow.model.errors import InputError
+from fallow.model.printable import printable
 
 app = typer.Typer()
 _PANEL = "Dashboard and shell"

@@ -6,7 +6,7 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -15,6 +15,7 @@ from fallow.cli.arguments import JsonFlag, Name, OptionalName, optional_duration
 from fallow.cli.campaign_text import conclude
 from fallow.cli.output import show, show_json
 from fallow.cli.status import print_status, time_cell
+from fallow.model.printable import one_line, printable
 from fallow.model.units import format_size
 
 app = typer.Typer()
@@ -73,7 +74,7 @@ def tasks(
         memory = format_size(task.peak_memory_bytes) if task.peak_memory_bytes else ""
         where = "/".join(filter(None, (task.cluster, task.node)))
         cells = (task.id, task.state, exit_code, task.attempts, time_cell(task.run_s), memory, where, task.cause or "")
-        show(row.format(*cells, name=task.name).rstrip())
+        show(one_line(row.format(*cells, name=task.name)).rstrip())
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -136,17 +137,23 @@ def results(
     import io
 
     from fallow.api.campaigns import results
-    from fallow.cli.output import printable
     from fallow.formats.results import CSV_OUTPUT_BYTES, write_csv, write_json_lines
 
     is_csv = not as_json and (form is Format.CSV or (form is None and (out is None or out.suffix != ".jsonl")))
     rows = results.results(name, max_output_bytes=CSV_OUTPUT_BYTES if is_csv else None)
-    if out is None and sys.stdout.isatty():
-        rows = (row | {"output": printable(row["output"])} for row in rows)
     with contextlib.nullcontext(sys.stdout.buffer) if out is None else out.open("wb") as binary:
+        if is_csv and binary.isatty():
+            rows = map(_printable_row, rows)
         file = io.TextIOWrapper(binary, encoding="utf-8", errors="surrogateescape", newline="")
         if as_json:
             file.write(json.dumps(list(rows)) + "\n")
         else:
             (write_csv if is_csv else write_json_lines)(rows, file)
         file.detach().flush()
+
+
+def _printable_row(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        printable(key): _printable_row(it) if isinstance(it, dict) else printable(it) if isinstance(it, str) else it
+        for key, it in row.items()
+    }

@@ -21,6 +21,7 @@ from fallow.formats.site import site_file
 from fallow.live.background import in_background
 from fallow.live.courier import Courier
 from fallow.live.driver import Driver
+from fallow.model.printable import printable
 from fallow.model.settings import ClusterSettings
 from fallow.runner.doorbell import Doorbell
 from fallow.store import requests
@@ -98,7 +99,7 @@ class _LogFile(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError), open(self._path, "a", opener=_private, errors="backslashreplace") as file:
-            file.write(self.format(record) + "\n")
+            file.write(printable(self.format(record)) + "\n")
             if file.tell() > _MOST_LOG_BYTES:
                 self._path.replace(self._path.with_name("log.old"))
 

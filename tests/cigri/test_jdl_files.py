@@ -71,8 +71,8 @@ def test_macros_expand_to_one_word_in_any_quotes_and_leave_the_shells_own_variab
 @pytest.mark.parametrize(
     "data, message",
     [
-        (b'{\n/* a\nb */ "name": "n",\n}', r"c.json:[34]: this is not JSON"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b'{\n/* a\nb */ "name": "n",\n}', r"c.json:[34]: not valid JSON"),
+        (b"[" * 100_000, "nested more than 100 deep"),
         (b'{\n"name": "\xe9"}', "c.json:2: the line is not UTF-8"),
         ([], "is not an object"),
         (PLAIN | {"clusters": {}}, "no cluster is named"),

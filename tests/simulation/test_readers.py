@@ -18,7 +18,7 @@ SWF = f"""; MaxNodes: 4
 2 450 -1 0 1 -1 -1 1 20 {TAIL}
 4 510 -1 10 -1 -1 -1 -1 20 {TAIL}
 5 520 -1 10 5 -1 -1 5 20 {TAIL}
-6 530 -1 10 1 -1 -1 1 20
+6 530 -1 10 1 -1 -1 1 20 {TAIL}
 """
 
 
@@ -42,7 +42,8 @@ def test_swf_as_the_archive_has_it(encode):
         (f"7 600 -1 ten 1 -1 -1 1 20 {TAIL}", "field 4 (run time) is 'ten'"),
         (f"7 nan -1 1 1 -1 -1 1 20 {TAIL}", "field 2 (submit time) is 'nan'"),
         (f"7 600 -1 1 1 -1 -1 1.5 20 {TAIL}", "field 8 (requested processors)"),
-        ("7 600 -1 10 1 -1", "the line has 6 fields"),
+        (f"7 600 10 1 -1 -1 1 20 {TAIL}", "the line has 17 fields, and an SWF job has 18"),
+        (f"7 1e300 -1e300 1 1 -1 -1 1 20 {TAIL}", "field 2 (submit time) is '1e300'"),
         (f"7 600 -1 1 1 -1 -1 1 20 {TAIL} 8 610", "the line has 20 fields"),
     ],
 )
@@ -246,7 +247,7 @@ def test_batsim_files_keep_batsims_meaning():
         ({"id": 2, "res": "1"}, 'job 2 has res = "1"'),
         ({"id": 1}, "job 1 is listed twice"),
         ({"id": 2, "profile": "mpi"}, "profile 'mpi' has the type 'mpi', which is not simulated"),
-        ({"id": 2, "profile": "loop"}, "profile 'loop' has no seq, or contains itself"),
+        ({"id": 2, "profile": "loop"}, "profile 'loop' contains itself"),
     ],
 )
 def test_a_bad_batsim_job_is_named_by_line(job, message):

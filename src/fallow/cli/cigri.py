@@ -47,7 +47,8 @@ def gridsub(
 ) -> None:
     """Submit a campaign, or add tasks to one."""
     from fallow.api.cigri import campaigns
-    from fallow.formats.jdl import read_text
+    from fallow.formats.text import read_text
+    from fallow.model.limits import MAX_JDL_BYTES
 
     is_adding = tasks_file is not None or tasks is not None
     if sum(it is not None for it in (file, jdl, tasks_file, tasks)) != 1 or is_adding != (campaign is not None):
@@ -55,7 +56,7 @@ def gridsub(
             "it is not clear what to submit", "give -f or -j for a campaign, or -c with -F or -J for tasks"
         )
     path = tasks_file if is_adding else file
-    content = (jdl or tasks or "") if path is None else read_text(path)
+    content = (jdl or tasks or "") if path is None else read_text(path, MAX_JDL_BYTES)
     if campaign is not None:
         reply = campaigns.add_tasks(campaign, content, path or "-J")
     else:

@@ -42,6 +42,11 @@ def main() -> None:
     except FallowError as error:
         say(f"fallow: {error}")
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
+    except MemoryError as error:
+        # The frames hold what filled the memory.
+        error.__traceback__ = error.__context__ = None
+        say("fallow: the memory ran out; give a smaller input, or raise the limit that `ulimit -v` shows")
+        sys.exit(EXIT_BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:

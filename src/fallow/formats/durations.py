@@ -1,24 +1,22 @@
 """A list of task lengths, one a line."""
 
 import math
-from pathlib import Path
 
-from fallow.formats.text import open_text
+from fallow.formats.text import numbered_lines
 from fallow.model.errors import InputError
-from fallow.model.limits import MAX_TIME_S
+from fallow.model.limits import MAX_LOG_LINES, MAX_TIME_S
 from fallow.model.units import parse_duration_s
 
 
 def read_durations(path: str) -> list[float]:
     """Each line is a number of seconds or a duration such as `10m`. Blank lines and `#` comments are passed over."""
     lengths_s = []
-    with open_text(Path(path)) as lines:
-        for number, line in enumerate(lines, 1):
-            if text := line.partition("#")[0].strip():
-                try:
-                    lengths_s.append(_length_s(text))
-                except InputError as error:
-                    raise error.at(path, number) from None
+    for number, line in numbered_lines(path, undecodable_remedy=None, most_lines=MAX_LOG_LINES):
+        if text := line.partition("#")[0].strip():
+            try:
+                lengths_s.append(_length_s(text))
+            except InputError as error:
+                raise error.at(path, number) from None
     if not lengths_s:
         raise InputError("this holds no duration", "write one a line, such as 90 or 10m", path=path)
     return lengths_s

@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fallow.formats.text import Source, display_name, numbered_lines, open_text
+from fallow.formats.json import parse_json
+from fallow.formats.text import Source, display_name, numbered_lines, read_text
 from fallow.model.errors import InputError, nearest
 from fallow.model.limits import MAX_JDL_BYTES, MAX_TASKS
 from fallow.model.settings import as_switch, as_text, whole_number
 from fallow.model.template import with_expansions
 
 _MOST_NAME_CHARS = 255
+_MOST_UNKNOWN_KEYS = 20  # that get a warning
 _TOP_KEYS = ("name", "clusters", "params", "nb_jobs", "param_file", "jobs_type")
 # What Ruby's reader takes and Python's does not: comments, and a backslash before any character.
-_STRING_OR_COMMENT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _ESCAPE = re.compile(r'(\\["\\/bfnrtu])|\\')
 _HOME = re.compile(r"~|\$?\{HOME\}")
 # Older files protect variables from a shell that CiGri no longer puts in between.
-_PROTECTED_VARIABLE = re.compile(r"\\+(?=\$[A-Za-z_{])")
+_PROTECTED_VARIABLE = re.compile(r"(?<!\\)\\++(?=\$[A-Za-z_{])")
 # Without a home, `rm -rf ~/x` must fail, and not mean /x.
 _EXPANSIONS = {"HOME": "${HOME:?}", "OAR_JOB_ID": "${OAR_JOB_ID:-${SLURM_JOB_ID:-$FALLOW_BUNDLE}}"}
 
@@ -118,37 +120,20 @@ _KEYS_WITHOUT_EFFECT = {
 _GROUPING_KEYS = ("temporal_grouping", "dimensional_grouping")
 
 
-def parse_json(text: str, name: str) -> Any:
+def parse_ruby_json(text: str, name: str) -> Any:
     def strict(match: re.Match[str]) -> str:
         token = match[0]
         if token[0] == '"':
             return _ESCAPE.sub(r"\1", token) if "\\" in token else token
         return " " + "\n" * token.count("\n")
 
+    parsed = parse_json(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), name, strict=False)
     try:
-        parsed = json.loads(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), strict=False)
         json.dumps(parsed, ensure_ascii=False).encode(errors="surrogateescape")
-        return parsed
     except UnicodeEncodeError as error:
         cause = f"{error.object[error.start]!a} is half of a character"
         raise InputError(cause, "write both halves, or the character itself", path=name) from None
-    except json.JSONDecodeError as error:
-        remedy = "check the quotes, brackets and commas; no comma may come before a closing bracket"
-        raise InputError(f"this is not JSON ({error.msg})", remedy, path=name, line=error.lineno) from None
-    except (RecursionError, ValueError):
-        raise InputError("this is nested too deeply, or holds an endless number", "check the file", path=name) from None
-
-
-def read_text(path: Source) -> str:
-    with open_text(path) as file:
-        text = file.read(MAX_JDL_BYTES + 1)
-    if len(text) > MAX_JDL_BYTES:
-        cause = f"the file is longer than {MAX_JDL_BYTES:,} characters"
-        raise InputError(cause, "move the tasks to a param_file", path=display_name(path))
-    if undecoded := re.search("[\udc80-\udcff]", text):
-        line = text.count("\n", 0, undecoded.start()) + 1
-        raise InputError("the line is not UTF-8 text", "save the file as UTF-8", path=display_name(path), line=line)
-    return text
+    return parsed
 
 
 def parameter_lines(values: object) -> list[Line]:
@@ -176,7 +161,7 @@ class Jdl:
         """`name` is for messages, and a relative `param_file` is looked for in `folder` first."""
         self._text, self._name, self._folder, self._warn = text, name, folder, warn
         self._warned: set[tuple[str, str]] = set()
-        self._top = self._object(parse_json(text, name), "the description")
+        self._top = self._object(parse_ruby_json(text, name), "the description")
         for key in ("name", "clusters"):
             if key not in self._top:
                 raise InputError(f'there is no "{key}"', "add it: CiGri's descriptions need one", path=name)
@@ -192,7 +177,7 @@ class Jdl:
 
     @classmethod
     def from_file(cls, path: Source, warn: Callable[[str], None]) -> "Jdl":
-        return cls(read_text(path), display_name(path), os.path.dirname(os.path.abspath(path)), warn)
+        return cls(read_text(path, MAX_JDL_BYTES), display_name(path), os.path.dirname(os.path.abspath(path)), warn)
 
     @property
     def cluster_names(self) -> list[str]:
@@ -246,7 +231,8 @@ class Jdl:
     def _report_keys_without_effect(self) -> None:
         known = [*_CLUSTER_KEYS, *_KEYS_WITHOUT_EFFECT, *_GROUPING_KEYS]
         found = [item for keys in (self._defaults, *self._own.values()) for item in keys.items()]
-        for key in dict.fromkeys(key for key, value in found if key not in known or str(value).lower() != "none"):
+        asking = dict.fromkeys(key for key, value in found if key not in known or str(value).lower() != "none")
+        for key in list(asking)[: len(known) + _MOST_UNKNOWN_KEYS]:
             if key in _KEYS_WITHOUT_EFFECT:
                 self.warn(key, f"has no effect: {_KEYS_WITHOUT_EFFECT[key]}")
             elif key in _TOP_KEYS:

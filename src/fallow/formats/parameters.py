@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fallow.formats.text import Source, display_name, numbered_lines
 from fallow.model.errors import InputError
-from fallow.model.limits import MAX_TASKS
+from fallow.model.limits import MAX_PRODUCT_LISTS, MAX_TASKS
 
 # The name of the column that `{}` stands for.
 WHOLE = ""
@@ -20,6 +20,7 @@ class Parameters:
     columns: tuple[str, ...]
     rows: Iterable[tuple[int | None, Sequence[str]]]  # each with its line, if it has one; to be read once
     path: str | None = None
+    count: int | None = None  # of the rows, where that is known without making them
 
 
 def too_many(count: int | None = None) -> InputError:
@@ -66,7 +67,7 @@ class Numbers:
     def __init__(self, text: str) -> None:
         self._spans: list[tuple[range, int]] = []
         self.count = 0
-        for part in re.sub(r" *([-,:]|\.\.) *", r"\1", text.strip()).split(","):
+        for part in re.sub(r"(?:(?<! ) ++)?([-,:]|\.\.) *", r"\1", text.strip()).split(","):
             match = self._PART.fullmatch(part)
             if not match or (match[3] is not None and not int(match[3])):
                 raise InputError(f"{text!r} is not a range", "write it like 1-1000, 0-100:5 or 1-3,7")
@@ -88,11 +89,14 @@ class Numbers:
 
 
 def from_range(text: str) -> Parameters:
-    return Parameters((WHOLE,), ((None, (number,)) for number in Numbers(text)))
+    numbers = Numbers(text)
+    return Parameters((WHOLE,), ((None, (number,)) for number in numbers), count=len(numbers))
 
 
 def from_product(lists: Mapping[str, str | Iterable[object]], encoding: str | None = None) -> Parameters:
     """Every combination, the last list changing fastest. As text, a list is `a,b,c`, `1..10` or `@file`."""
+    if len(lists) > MAX_PRODUCT_LISTS:
+        raise InputError(f"a product has at most {MAX_PRODUCT_LISTS} lists, not {len(lists):,}", "write a table")
     axes = [_axis(name, values, encoding) for name, values in lists.items()]
     if (count := math.prod(map(len, axes))) > MAX_TASKS:
         raise too_many(count)
@@ -102,7 +106,7 @@ def from_product(lists: Mapping[str, str | Iterable[object]], encoding: str | No
         for value in axes[0]:
             yield from ((value, *rest) for rest in combinations(axes[1:])) if axes[1:] else [(value,)]
 
-    return Parameters(tuple(lists), ((None, row) for row in combinations(axes)))
+    return Parameters(tuple(lists), ((None, row) for row in combinations(axes)), count=count)
 
 
 def _axis(name: str, values: str | Iterable[object], encoding: str | None) -> Numbers | list[str]:
@@ -114,7 +118,7 @@ def _axis(name: str, values: str | Iterable[object], encoding: str | None) -> Nu
         axis = [row[0] for _, row in from_lines(values[1:], encoding).rows]
     elif re.fullmatch(r"-?\d+\.\.-?\d+(?::\d+)?", values):
         return Numbers(values)
-    elif re.search(r"(?:^|,)-?[\d.]*\d\.\.-?\d[\d.:]*(?:,|$)", values):
+    elif re.search(r"(?:^|,)-?[\d.]{0,40}\d\.\.-?\d[\d.:]*+(?:,|$)", values):
         raise InputError(f"{name}={values} is not a plain range", "give one range of whole numbers, or list the values")
     elif span := re.fullmatch(r"(\d+)-(\d+)", values):
         raise InputError(f"{name}={values} could be one value or a range", f"write {span[1]}..{span[2]} or {values},")
@@ -130,4 +134,4 @@ def with_whole_column(parameters: Parameters) -> Parameters:
     if WHOLE in parameters.columns:
         return parameters
     rows = ((line, (*row, " ".join(row))) for line, row in parameters.rows)
-    return Parameters((*parameters.columns, WHOLE), rows, parameters.path)
+    return Parameters((*parameters.columns, WHOLE), rows, parameters.path, parameters.count)

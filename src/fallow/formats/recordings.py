@@ -1,5 +1,6 @@
 """A recorded experiment: a table with an output, an input or a disturbance, and perhaps times."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fallow.formats.dates import DATES, MOMENTS, only_format
 from fallow.formats.tables import from_table
 from fallow.formats.text import Source, display_name
 from fallow.formats.writing import plain_number, replacing
-from fallow.model.errors import InputError, unknown_name
-from fallow.model.limits import MAX_SERIES_ROWS
+from fallow.model.errors import InputError, placed_at, unknown_name
+from fallow.model.limits import MAX_SERIES_LINES
 from fallow.model.units import parse_duration_s
 
 _CYCLE_NAMES = ("cycle", "cycles", "k", "iteration", "step", "sample", "tick")
@@ -25,6 +27,11 @@ _NAMES = {
 _SECONDS_BY_UNIT = {"ms": 0.001, "min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+_LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{2,4}\b|\d{4}[/.]\d\d?[/.]|(\d\d?[ -])?[A-Z][a-z]{2,8}[ -]\w")
+
+# Each row's line, and its cells by role.
+Rows = list[tuple[int | None, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -44,22 +51,18 @@ def read_recording(path: Source, columns: Mapping[str, str]) -> Recorded:
     name = display_name(path)
     usual = [title for titles in _NAMES.values() for title in titles[:2]]
     try:
-        table = from_table(path, [*columns.values(), *usual, "time_s", "cycle"], decimal_comma="keep")
+        wanted = [*columns.values(), *usual, "time_s", "cycle"]
+        table = from_table(path, wanted, decimal_comma="keep", most_lines=MAX_SERIES_LINES)
     except InputError as error:
         is_headless = "header" in error.remedy
         remedy = "start it with a header such as time_s,input,output" if is_headless else error.remedy
         raise InputError(error.cause, remedy.partition(", or give --")[0], path=name, line=error.line) from None
     positions = _positions(table.columns, columns, name)
-    rows = []
-    for line, cells in table.rows:
-        rows.append((line, {role: cells[position].strip() for role, position in positions.items()}))
-        if len(rows) > MAX_SERIES_ROWS:
-            raise InputError(
-                f"there are more than {MAX_SERIES_ROWS:,} rows", "keep the experiment's", path=name, line=line
-            )
+    rows = [(line, {role: cells[at].strip() for role, at in positions.items()}) for line, cells in table.rows]
     if len(rows) < 2:
         raise InputError("the table has fewer than two rows", "record a row for each cycle", path=name)
     with_commas = has_decimal_commas(rows, name)
+    respell_dates(rows, name)
     values: dict[str, list[float]] = {role: [] for role in positions}
     for line, row in rows:
         try:
@@ -111,11 +114,23 @@ def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -
     return positions
 
 
-def has_decimal_commas(rows: list[tuple[int | None, dict[str, str]]], name: str) -> bool:
-    with_commas = [(line, text) for line, row in rows for text in row.values() if "," in text]
+def respell_dates(rows: Rows, name: str) -> None:
+    """Write local dates among the times as ISO 8601 has them."""
+    dated = [(line, row) for line, row in rows if _LOCAL_DATE.match(row.get("time", ""))]
+    with placed_at(name, dated[0][0] if dated else None):
+        remedy = "save the dates like 2025-01-31T12:00:00"
+        time_format = only_format((row["time"] for _, row in dated), (*MOMENTS, *DATES), remedy)
+    for _, row in dated:
+        with contextlib.suppress(ValueError):
+            row["time"] = datetime.strptime(row["time"], time_format or "").isoformat()
+
+
+def has_decimal_commas(rows: Rows, name: str) -> bool:
+    numbers = [(line, text) for line, row in rows for text in row.values() if not _LOCAL_DATE.match(text)]
+    with_commas = [(line, text) for line, text in numbers if "," in text]
     if not with_commas or not all(_GROUPED.fullmatch(text) for _, text in with_commas):
         return bool(with_commas)
-    if any("." in text for _, row in rows for text in row.values()):
+    if any("." in text for _, text in numbers):
         return False
     line, text = with_commas[0]
     cause = f"the comma in {text} could mark decimals or thousands"
@@ -127,7 +142,7 @@ def parse_cell(role: str, text: str, with_commas: bool) -> float:
     if role == "output" and text.casefold() in _MISSING:
         return math.nan
     plain = re.sub(r"[\s']", "", text).replace("\N{MINUS SIGN}", "-")
-    if "," in plain:
+    if "," in plain or (with_commas and _GROUPED_BY_POINTS.fullmatch(plain)):
         plain = plain.replace(".", "").replace(",", ".") if with_commas else plain.replace(",", "")
     try:
         value = float(plain)

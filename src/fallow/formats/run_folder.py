@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from fallow.formats.batsim.outputs import BATSIM_FILES, has_our_batsim_files, write_batsim_files
 from fallow.formats.job_rows import JOB_COLUMNS, cell, job_line
 from fallow.formats.power_files import HORIZON_FILE, POWER_FILE, write_power_files
-from fallow.formats.text import open_text
+from fallow.formats.text import numbered_lines
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError
 from fallow.model.jobs import Schedule
@@ -37,6 +38,8 @@ _FILES = (
     HORIZON_FILE,
 )
 
+# A job on every other core of a large platform lists them all.
+_LONGEST_ROW_CHARS = 50_000_000
 _WRITTEN_MARK = "# As simulated, with every default filled in. `fallow simulate` runs it again.\n"
 
 
@@ -158,18 +161,24 @@ def _write_harvest(folder: Path, harvest: HarvestRows) -> None:
 
 def read_columns(path: Path, columns: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Each row's line, and its cells in these columns."""
-    csv.field_size_limit(1 << 30)
-    with open_text(path) as text:
-        rows = csv.reader(text)
+    csv.field_size_limit(_LONGEST_ROW_CHARS)
+    lines = numbered_lines(path, undecodable_remedy=None, most_lines=sys.maxsize, most_chars=_LONGEST_ROW_CHARS)
+    rows, remedy = csv.reader(line + "\n" for _, line in lines), "simulate again with --out"
+    try:
         header = next(rows, [])
         if missing := [column for column in columns if column not in header]:
-            raise InputError(f"the column {missing[0]} is missing", "simulate again with --out", path=path, line=1)
+            cause = f"the first line has no column {missing[0]} between commas, so this is not as fallow wrote it"
+            raise InputError(cause, remedy, path=path, line=1)
         positions = [header.index(column) for column in columns]
         for row in filter(any, rows):
             if len(row) != len(header):
+                if not "".join(row).strip():
+                    continue
                 cause = f"the row has {len(row)} cells, not {len(header)}"
-                raise InputError(cause, "simulate again with --out", path=path, line=rows.line_num)
+                raise InputError(cause, remedy, path=path, line=rows.line_num)
             yield rows.line_num, [row[position] for position in positions]
+    except csv.Error:
+        raise InputError("a quote is not closed", remedy, path=path, line=rows.line_num) from None
 
 
 def _starts_with(path: Path, text: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from math import inf
+from math import hypot, inf
 from operator import attrgetter
 from sys import intern
 
@@ -15,8 +15,6 @@ from fallow.model.limits import MAX_TIME_S
 from fallow.model.units import counted
 
 _FIELDS = 18
-_FEWEST_FIELDS = 5
-_LAST_NEEDED_FIELD = 9
 _NUMERIC_FIELDS = {
     0: "job number",
     1: "submit time",
@@ -40,23 +38,20 @@ def read_swf(lines: Iterable[tuple[int, str]], name: str) -> Workload:
     width = 0
     for number, line in lines:
         fields = line.split()
-        if len(fields) != _FIELDS or fields[0][0] in ";#":
-            if not fields or fields == ["\x1a"]:
-                continue
+        if not fields:
+            continue
+        if len(fields) != width or fields[0][0] in ";#":
             if fields[0][0] in ";#":
                 _note_comment(line.strip(), header, workload)
                 continue
             fields = line.partition(";")[0].split()
-            _check_width(len(fields), width or len(fields), name, number)
-            width = width or len(fields)
-            fields += ["-1"] * (_FIELDS - len(fields))
-        width = width or _FIELDS
+            width = _checked_width(len(fields), width, name, number)
         try:
             submit_s, wait_s, run_s = float(fields[1]), float(fields[2]), float(fields[3])
             allocated, cores, requested_s = float(fields[4]), float(fields[7]), float(fields[8])
             # One comparison catches huge values, infinities and NaN.
-            total = float(fields[0]) + submit_s + wait_s + run_s + allocated + cores + requested_s
-            if not -MAX_TIME_S < total < MAX_TIME_S or cores % 1 or allocated % 1:
+            size = hypot(float(fields[0]), submit_s, wait_s, run_s, allocated, cores, requested_s)
+            if not size < MAX_TIME_S or cores % 1 or allocated % 1:
                 raise ValueError
         except ValueError:
             raise _bad_field(fields, name, number) from None
@@ -126,10 +121,13 @@ def _note_comment(comment: str, header: dict[str, int], workload: Workload) -> N
         workload.comments.append(comment)
 
 
-def _check_width(count: int, usual: int, name: str, line: int) -> None:
-    if count < max(_FEWEST_FIELDS, min(usual, _LAST_NEEDED_FIELD)) or count > max(usual, _FIELDS):
-        cause = f"the line has {counted(count, 'field')}, and an SWF job has {_FIELDS}"
-        raise InputError(cause, "mend the line, or start it with ; to leave it out", path=name, line=line)
+def _checked_width(count: int, usual: int, name: str, line: int) -> int:
+    """A short line does not tell which fields it lacks. Some logs add fields of their own, to every line."""
+    if count < _FIELDS or count != (usual or count):
+        others = f"those above have {usual}" if usual > _FIELDS else f"an SWF job has {_FIELDS}"
+        remedy = "put spaces between the fields and -1 for each unknown one, or start the line with ; to leave it out"
+        raise InputError(f"the line has {counted(count, 'field')}, and {others}", remedy, path=name, line=line)
+    return count
 
 
 def _bad_field(fields: list[str], name: str, line: int) -> InputError:

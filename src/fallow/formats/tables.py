@@ -8,15 +8,19 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from fallow.formats.parameters import UNDECODABLE_REMEDY, WHOLE, Parameters
+from fallow.formats.stray_rows import NUMBER, StrayRows, is_rule
 from fallow.formats.text import Source, display_name, numbered_lines
 from fallow.model.errors import InputError, nearest
-from fallow.model.limits import MAX_LINE_CHARS
+from fallow.model.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_LINES
 from fallow.model.units import counted
 
 _SEPARATORS = ",\t;|"
-_SAMPLE_LINES, _MOST_TITLE_ROWS = 200, 20
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?")
+_SAMPLE_LINES, _MOST_TITLE_ROWS, _MOST_TELLING_NAMES = 200, 20, 20
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+# A row's first line, its text and its cells.
+_Record = tuple[int, str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -28,27 +32,28 @@ class _Layout:
 
 
 def from_table(
-    path: Source, wanted: Collection[str], encoding: str | None = None, decimal_comma: str | None = None
+    path: Source,
+    wanted: Collection[str],
+    encoding: str | None = None,
+    decimal_comma: str | None = None,
+    most_lines: int = MAX_LINES,
 ) -> Parameters:
     """A task for each row under the header. `wanted` are the names that the command asks for: they find the header.
 
     A number such as `0,5` in a wanted column is refused unless `decimal_comma` is `convert` or `keep`.
     """
     name = display_name(path)
-    lines = numbered_lines(path, encoding, undecodable_remedy=UNDECODABLE_REMEDY)
-    sample = list(itertools.islice(lines, _SAMPLE_LINES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+    lines = numbered_lines(path, encoding, undecodable_remedy=UNDECODABLE_REMEDY, most_lines=most_lines)
+    filled = itertools.dropwhile(lambda entry: not entry[1].strip(), lines)
+    sample = list(itertools.islice(filled, _SAMPLE_LINES))
     layout = _find_layout(sample, wanted, name)
     columns = _column_names(layout, name)
     body = itertools.chain((entry for entry in sample if entry[0] >= layout.header_line), lines)
     used = [index for index, column in enumerate(columns) if column in wanted]
 
     def rows() -> Iterator[tuple[int, list[str]]]:
-        for line, text, cells in itertools.islice(_records(body, layout.separator, layout.is_padded, name), 1, None):
-            row = _fit(cells, len(columns), layout, name, line)
-            if layout.is_padded:
-                row = [cell if '"' + cell.replace('"', '""') + '"' in text else cell.strip() for cell in row]
-            if [cell.strip() for cell in cells] == layout.header:
-                raise InputError("the header stands here again", "remove the repeated line", path=name, line=line)
+        for line, text, row in _without_strays(_rows(body, layout, len(columns), name), name):
             for index in used:
                 if "," in row[index] and _DECIMAL_COMMA.fullmatch(row[index]):
                     row[index] = _with_decimal_mark(row[index], decimal_comma, name, line)
@@ -57,11 +62,38 @@ def from_table(
     return Parameters((*columns, WHOLE) if WHOLE in wanted else tuple(columns), rows(), name)
 
 
-def _records(
-    lines: Iterable[tuple[int, str]], separator: str, is_padded: bool, name: str
-) -> Iterator[tuple[int, str, list[str]]]:
-    """The first line, the text and the cells of each row that is not blank."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
+def _rows(lines: Iterable[tuple[int, str]], layout: _Layout, width: int, name: str) -> Iterator[_Record]:
+    """The records under the header, each with its width."""
+    records = itertools.islice(_records(lines, layout.separator, layout.is_padded, name), 1, None)
+    for line, text, cells in itertools.dropwhile(lambda record: is_rule(record[2]), records):
+        row = _fit(cells, width, layout, name, line)
+        if layout.is_padded and '"' in text:
+            quoted = set(_QUOTED.findall(text))
+            row = [cell if cell.replace('"', '""') in quoted else cell.strip() for cell in row]
+        elif layout.is_padded:
+            row = [cell.strip() for cell in row]
+        if cells[0].strip() == layout.header[0] and [cell.strip() for cell in cells] == layout.header:
+            raise InputError("the header stands here again", "remove the repeated line", path=name, line=line)
+        yield line, text, row
+
+
+def _without_strays(records: Iterator[_Record], name: str) -> Iterator[_Record]:
+    sample = list(itertools.islice(records, _SAMPLE_LINES))
+    if not sample:
+        return
+    strays, (line, _, row) = StrayRows([row for _, _, row in sample]), sample[0]
+    try:
+        strays.check_first(row)
+        for line, text, row in itertools.chain(sample, records):
+            strays.check_any(text)
+            yield line, text, row
+        strays.check_last(row)
+    except InputError as error:
+        raise error.at(name, line) from None
+
+
+def _records(lines: Iterable[tuple[int, str]], separator: str, is_padded: bool, name: str) -> Iterator[_Record]:
+    """Each row that is not blank."""
     taken: list[tuple[int, str]] = []
     padding = re.compile(rf'(?<=[^"]") +(?={re.escape(separator)}|$)')
 
@@ -85,12 +117,12 @@ def _records(
 def _find_layout(sample: list[tuple[int, str]], wanted: Collection[str], name: str) -> _Layout:
     """The separator and the row that best look like a header: by the wanted names, then by the widths below it."""
     separators = _SEPARATORS
-    if sample and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', sample[0][1], re.IGNORECASE)):
+    if sample and (declared := re.fullmatch(r'"?sep=([^"])"?[,;\t]*', sample[0][1], re.IGNORECASE)):
         separators, sample = declared[1], sample[1:]
-    names = [column for column in wanted if column]
+    names = [column for column in dict.fromkeys(wanted) if column][:_MOST_TELLING_NAMES]
     best: tuple[tuple[float, ...], _Layout] | None = None
     for separator in separators:
-        rows = [(line, next(csv.reader([text[:100_000]], delimiter=separator), [])) for line, text in sample]
+        rows = [(line, next(csv.reader([text], delimiter=separator), [])) for line, text in sample]
         rows = [(line, cells) for line, cells in rows if any(map(str.strip, cells))]
         for position, (line, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
             header = [cell.strip().strip('"') if cell != cell.strip() else cell for cell in cells]
@@ -110,7 +142,10 @@ def _column_names(layout: _Layout, name: str) -> list[str]:
     header = list(layout.header)
     while header and not header[-1]:
         header.pop()
-    if all(_NUMBER.fullmatch(cell) for cell in header):
+    if len(header) > MAX_COLUMNS:
+        cause = f"the table has more than {MAX_COLUMNS:,} columns"
+        raise InputError(cause, "give each task a row, not a column", path=name, line=layout.header_line)
+    if all(NUMBER.fullmatch(cell) for cell in header):
         cause = "the first row holds numbers, not the names of columns"
         raise InputError(cause, "add a header, or use --params for plain lines", path=name, line=layout.header_line)
     columns = [cell or f"column{position}" for position, cell in enumerate(header, start=1)]
@@ -132,11 +167,11 @@ def _fit(cells: list[str], width: int, layout: _Layout, name: str, line: int) ->
 
 
 def _with_decimal_mark(cell: str, decimal_comma: str | None, name: str, line: int) -> str:
+    converted = re.sub(r"[.\s]", "", cell).replace(",", ".")
     if decimal_comma is None:
-        raise InputError(
-            f"{cell!r} looks like a number with a decimal comma",
-            f"give --decimal-comma convert to pass {cell.replace(',', '.')}, or --decimal-comma keep",
-            path=name,
-            line=line,
-        )
-    return cell.replace(",", ".") if decimal_comma == "convert" else cell
+        cause = f"{cell!r} looks like a number with a decimal comma"
+        remedy = f"give --decimal-comma convert to pass {converted}, or --decimal-comma keep"
+        if _THOUSANDS.fullmatch(cell):
+            cause, remedy = f"{cause} or a thousands separator", f"save it without grouping, or {remedy}"
+        raise InputError(cause, remedy, path=name, line=line)
+    return converted if decimal_comma == "convert" else cell

@@ -2,11 +2,11 @@
 
 import re
 
-from fallow.formats.recordings import has_decimal_commas, parse_cell
+from fallow.formats.recordings import Rows, has_decimal_commas, parse_cell, respell_dates
 from fallow.formats.tables import from_table
 from fallow.formats.text import Source, display_name
 from fallow.model.errors import InputError
-from fallow.model.limits import MAX_SERIES_ROWS
+from fallow.model.limits import MAX_SERIES_LINES
 
 # A time from here on (1973) is a date.
 _FIRST_DATE_S = 1e8
@@ -17,7 +17,7 @@ def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[f
     """Each time with its value, from the only other column or the one named `what`. Dates count from `epoch_s`."""
     name, example = display_name(path), f"start it with the header time,{what}"
     try:
-        table = from_table(path, ["time", "time_s", "date", what], decimal_comma="keep")
+        table = from_table(path, ["time", "time_s", "date", what], decimal_comma="keep", most_lines=MAX_SERIES_LINES)
     except InputError as error:
         remedy = example if "header" in error.remedy else error.remedy.partition(", or give --")[0]
         raise InputError(error.cause, remedy, path=name, line=error.line) from None
@@ -27,14 +27,13 @@ def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[f
     named = [position for position in others if what in titles[position]] or others
     if len(named) != 1 or re.match(r"\s*\d", titles[when]):
         raise InputError(f"no single column holds the {what}", example, path=name)
-    rows: list[tuple[int | None, dict[str, str]]] = []
+    rows: Rows = []
     for line, cells in table.rows:
         rows.append((line, {"time": cells[when].strip(), what: cells[named[0]].strip()}))
-        if len(rows) > MAX_SERIES_ROWS:
-            raise InputError(f"there are more than {MAX_SERIES_ROWS:,} rows", "keep the period's", path=name, line=line)
     if not rows:
         raise InputError("the table has no row", f"give a time and a {what} on each line", path=name)
     with_commas, steps = has_decimal_commas(rows, name), list[tuple[float, float]]()
+    respell_dates(rows, name)
     for line, row in rows:
         try:
             time_s = parse_cell("time", row["time"], with_commas)

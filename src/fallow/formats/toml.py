@@ -6,9 +6,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fallow.formats.text import Source, display_name, numbered_lines
+from fallow.formats.nesting import is_too_deep, too_deep
+from fallow.formats.text import Source, display_name, read_text
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.limits import MAX_TOML_BYTES
+from fallow.model.limits import MAX_NESTING, MAX_TOML_BYTES
+
+# tomllib takes time and memory by the square of a key's parts, so these are refused before it sees them.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\]|\\.)*+"|'[^']*+')"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:\s*+{_KEY_PART}\s*+\.){{{MAX_NESTING}}}")
+# Python reads a hexadecimal number of any length, and then fails to print it.
+_MOST_DIGITS = 3000
+_ENDLESS_NUMBER = re.compile(rf"(?:^|[=,\[])\s*+0[xob][0-9A-Fa-f_]{{{_MOST_DIGITS}}}")
 
 
 @dataclass(frozen=True)
@@ -54,25 +62,30 @@ class TomlFile:
 
 
 def read_toml(path: Source) -> TomlFile:
-    return parse_toml(numbered_lines(path), display_name(path))
+    return parse_toml(read_text(path, MAX_TOML_BYTES), display_name(path))
 
 
-def parse_toml(numbered: Iterable[tuple[int, str]], name: str) -> TomlFile:
-    lines, chars = [], 0
-    for number, line in numbered:
-        lines.append(line)
-        chars += len(line) + 1
-        if chars > MAX_TOML_BYTES:
-            cause = f"the file is longer than {MAX_TOML_BYTES:,} characters"
-            raise InputError(cause, "check that this is the right file", path=name, line=number)
+def parse_toml(text: str, name: str) -> TomlFile:
+    lines = text.removesuffix("\n").split("\n")
+    for number, line in enumerate(lines, start=1):
+        if line.count(".") >= MAX_NESTING and _DEEP_KEY.search(line):
+            raise too_deep(name, number)
+        if len(line) > _MOST_DIGITS and _ENDLESS_NUMBER.search(line):
+            raise InputError(f"a number has over {_MOST_DIGITS:,} digits", "put it in quotes", path=name, line=number)
     try:
-        return TomlFile(name, lines, tomllib.loads("\n".join(lines) + "\n"))
-    except (ValueError, RecursionError) as error:
+        data = tomllib.loads(text + "\n" * (not text.endswith("\n")))
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError as error:
         cause, _, place = str(error).partition(" (at ")
         found = re.match(r"line (\d+)", place)
-        raise InputError(
-            f"not valid TOML: {cause}",
-            'write key = "text", with straight quotes around text and durations',
-            path=name,
-            line=int(found[1]) if found else max(len(lines), 1),
-        ) from None
+        number = int(found[1]) if found else len(lines)
+        remedy = 'write key = "text", with straight quotes around text and durations'
+        if space := re.search(r"[^\S \t]|[\u200b\ufeff]", line := lines[min(number, len(lines)) - 1]):
+            remedy = f"replace the invisible character U+{ord(space[0]):04X} with a plain space"
+        elif "\\" in line:
+            remedy = "double each backslash, or put the text in single quotes"
+        raise InputError(f"not valid TOML: {cause}", remedy, path=name, line=number) from None
+    if is_too_deep(data):
+        raise too_deep(name)
+    return TomlFile(name, lines, data)

@@ -5,20 +5,18 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
-from typing import TextIO
 
 from fallow.formats.batsim.simgrid import read_simgrid
 from fallow.formats.batsim.workload import batsim_lines, read_batsim
 from fallow.formats.slurm.sacct import SacctOptions, read_sacct, sacct_lines
 from fallow.formats.slurm.sinfo import read_sinfo
 from fallow.formats.swf import read_swf, swf_lines
-from fallow.formats.text import Source, display_name, open_text
+from fallow.formats.text import Source, display_name, open_text, rest_as_lines, rest_as_text
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.jobs import Workload
-from fallow.model.limits import MAX_LINE_CHARS
+from fallow.model.limits import MAX_DOCUMENT_BYTES, MAX_LOG_LINES
 from fallow.model.platform import Platform
 
 WRITERS: dict[str, Callable[[Workload], Iterator[str]]] = {
@@ -28,8 +26,7 @@ WRITERS: dict[str, Callable[[Workload], Iterator[str]]] = {
 }
 _FORMAT_BY_SUFFIX = {".swf": "swf", ".json": "batsim", ".sacct": "sacct"}
 _HEAD_CHARS = 1 << 16
-_CHUNK_CHARS = 1 << 20
-_SCENARIO_LINE = re.compile(r"""\[+[\w. "'-]+\]*\s*(#.*)?$|(?!sep=.$)[\w."' -]+=""")
+_SCENARIO_LINE = re.compile(r"""\[++[\w. "'-]++\]*+\s*+(#.*)?$|(?!sep=.$)[\w."' -]+=""")
 _SWF_LINE = re.compile(r"(-?[\d.]+\s+){2}\S+(\s|$)|-?\d+\s+\S+(\s+-?[\d.]+){3}")
 _TIME_OF_DAY = re.compile(r"\d:\d\d")
 
@@ -54,12 +51,12 @@ def read_workload(path: Source, options: SacctOptions = SacctOptions()) -> Workl
             raise InputError(
                 "this is XML, not a workload", "give a SimGrid platform with --platform", path=name, line=1
             )
-        if first.startswith("{"):
-            workload = read_batsim(head + text.read(), name)
+        if first.startswith(("{", "//", "/*")):
+            workload = read_batsim(rest_as_text(text, path, MAX_DOCUMENT_BYTES, head), name)
         elif _is_swf(first, head, options):
-            workload = read_swf(_numbered(head, text, name), name)
+            workload = read_swf(rest_as_lines(text, path, MAX_LOG_LINES, head), name)
         else:
-            workload = read_sacct(_numbered(head, text, name), name, options)
+            workload = read_sacct(rest_as_lines(text, path, MAX_LOG_LINES, head), name, options)
     return workload
 
 
@@ -69,8 +66,8 @@ def read_platform(path: Source) -> tuple[Platform, list[str]]:
     with open_text(path) as text:
         head = text.read(_HEAD_CHARS)
         if head.lstrip().startswith("<"):
-            return read_simgrid(head + text.read(), name)
-        return read_sinfo(_numbered(head, text, name), name), []
+            return read_simgrid(rest_as_text(text, path, MAX_DOCUMENT_BYTES, head), name)
+        return read_sinfo(rest_as_lines(text, path, MAX_LOG_LINES, head), name), []
 
 
 def format_named_by(path: Path) -> str | None:
@@ -104,25 +101,4 @@ def _is_swf(first: str, head: str, options: SacctOptions) -> bool:
         return True
     if options.columns or "|" in first or _TIME_OF_DAY.search(first):
         return False
-    return bool(_SWF_LINE.match(first) or re.search(r"^;\s*\w+:|^\s*\d+(\s+-?\d+){17}", head, re.MULTILINE))
-
-
-def _numbered(head: str, rest: TextIO, name: str) -> Iterator[tuple[int, str]]:
-    """Lines are checked a chunk at a time: a log has millions, and its names and comments may be in any encoding."""
-
-    def chunks() -> Iterator[list[str]]:
-        pending, lines_before = "", 0
-        for chunk in chain([head], iter(lambda: rest.read(_CHUNK_CHARS), "")):
-            text = pending + chunk.replace("\ufeff", "")
-            if "\0" in text:
-                line = lines_before + text.count("\n", 0, text.index("\0")) + 1
-                raise InputError("the line holds a NUL byte", "give a text file", path=name, line=line)
-            *lines, pending = text.split("\n")
-            lines_before += len(lines)
-            if len(pending) > MAX_LINE_CHARS:
-                cause = f"the line is longer than {MAX_LINE_CHARS:,} characters"
-                raise InputError(cause, "check that this is the right file", path=name, line=lines_before + 1)
-            yield lines
-        yield [pending]
-
-    return enumerate(chain.from_iterable(chunks()), start=1)
+    return bool(_SWF_LINE.match(first) or re.search(r"^; *\w+:|^[ \t]*\d+([ \t]+-?\d+){17}", head, re.MULTILINE))

@@ -9,8 +9,6 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from fallow.model.limits import MAX_TASKS as MAX_TASKS
-
 LOCAL = "local"
 DEFAULT_MAX_OUTPUT_BYTES = 100_000_000
 

@@ -1,8 +1,12 @@
 """The errors that users see. The command line prints them without a traceback."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_LONGEST_PART_CHARS = 2000
+_LONGEST_COMPARED_CHARS, _MOST_COMPARED = 200, 2000
 
 
 class FallowError(Exception):
@@ -29,7 +33,12 @@ class InputError(FallowError):
 
     def __str__(self) -> str:
         place = "" if self.path is None else f"{self.path}: " if self.line is None else f"{self.path}:{self.line}: "
-        return place + self.cause + (f"; {self.remedy}" if self.remedy else "")
+        return _shortened(place) + _shortened(self.cause) + (f"; {_shortened(self.remedy)}" if self.remedy else "")
+
+
+def _shortened(text: str) -> str:
+    """A message may quote a value of any length."""
+    return text if len(text) <= _LONGEST_PART_CHARS else f"{text[:300]} ... {text[-300:]}"
 
 
 class UnknownName(InputError):
@@ -49,8 +58,13 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that `name` is most likely a slip for, whatever its letter case."""
     import difflib
 
+    if len(name) > _LONGEST_COMPARED_CHARS:
+        return None
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
+    # Comparing is slow, so among very many names only the neighbours in the alphabet are.
+    ordered = sorted(by_folded)
+    first = max(0, min(bisect_left(ordered, name.casefold()) - _MOST_COMPARED // 2, len(ordered) - _MOST_COMPARED))
+    matches = difflib.get_close_matches(name.casefold(), ordered[first : first + _MOST_COMPARED], n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 

@@ -66,12 +66,15 @@ def as_environment(value: object) -> dict[str, str]:
 def whole_number(least: int, most: int = 1_000_000_000) -> Parser:
     def parse(value: object) -> int:
         try:
-            number = int(str(value))
+            number = float(str(value))
         except ValueError:
-            number = least - 1
-        if not least <= number <= most:
-            raise InputError(f"{value!r} is out of range", f"give a whole number from {least:,} to {most:,}")
-        return number
+            number = math.nan
+        # To much of the world, 1.000 is a thousand.
+        is_whole = number.is_integer() and not re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value).strip())
+        if not (is_whole and least <= number <= most):
+            fault = "out of range" if is_whole else "not a whole number"
+            raise InputError(f"{value!r} is {fault}", f"give a whole number from {least:,} to {most:,}")
+        return int(number)
 
     return parse
 
@@ -114,7 +117,7 @@ def one_of(what: str, *choices: str) -> Parser:
 
 
 class ClusterSettings(Struct, frozen=True, kw_only=True):
-    """None leaves the choice to the kind of cluster. docs/clusters.md says what each means."""
+    """None leaves the choice to the kind of cluster. docs/reference/files.md says what each means."""
 
     name: str
     kind: str

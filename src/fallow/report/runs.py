@@ -1,6 +1,5 @@
 """A simulation's folder, read back as arrays."""
 
-import json
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fallow.formats import run_folder
+from fallow.formats.json import parse_json
 from fallow.formats.power_files import HORIZON_FILE, POWER_FILE
-from fallow.formats.text import open_text
+from fallow.formats.text import read_text
 from fallow.formats.toml import read_toml
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_DOCUMENT_BYTES
 from fallow.model.power import STATES
 from fallow.model.units import parse_duration_s
 from fallow.report.figures import headline_figures
@@ -86,6 +87,9 @@ def _load(folder: Path, name: str) -> SavedRun:
     is_lost = np.zeros(len(jobs), dtype=bool)
     if len(jobs) > result["jobs"]:
         is_lost[:] = ["#" in job_id and state.endswith("KILLED") for _, (job_id, state) in labels]
+    if not len(jobs) - is_lost.sum() <= result["jobs"] <= len(jobs):
+        cause = f"this has {len(jobs):,} rows for {result['jobs']:,} jobs, so some were added or removed"
+        raise InputError(cause, _AGAIN, path=folder / run_folder.JOBS_FILE)
     unusable, _ = _table(folder / run_folder.UNUSABLE_FILE, ["time_s", "cores"])
     run = SavedRun(
         name,
@@ -121,14 +125,11 @@ def _harvested(folder: Path, run: SavedRun) -> Harvested:
 
 
 def read_result(path: Path) -> dict[str, Any]:
-    with open_text(path) as text:
-        try:
-            result: dict[str, Any] = json.load(text)
-            headline_figures(result)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(
-                "this is not a result of fallow", _AGAIN, path=path, line=getattr(error, "lineno", None)
-            ) from None
+    result: dict[str, Any] = parse_json(read_text(path, MAX_DOCUMENT_BYTES), str(path), remedy=_AGAIN)
+    try:
+        headline_figures(result)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError("this is not a result of fallow", _AGAIN, path=path) from None
     return result
 
 

@@ -53,7 +53,7 @@ def main(arguments: List[str]) -> int:
 
 def clock_to_seconds(text: str) -> Optional[float]:
     """Slurm's `[days-][hours:]minutes:seconds`, or plain seconds."""
-    match = re.match(r"(?:(\d+)-)?(?:(?:(\d+):)?(\d+):)?(\d+)$", text.strip())
+    match = re.match(r"(?:(\d{1,18})-)?(?:(?:(\d{1,18}):)?(\d{1,18}):)?(\d{1,18})$", text.strip())
     if not match:
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())

@@ -89,6 +89,8 @@ def _revealed_nodes(jobs: list[LoggedJob], log_name: str) -> Platform | None:
         names = nodes_of(job, log_name)
         for name in names:
             shares[name].append((job, -(-job.cores // len(names))))
+        if len(shares) > MAX_NODES:
+            raise InputError(f"the jobs name more than {MAX_NODES:,} nodes", "check their node lists", path=log_name)
     names = sorted(shares, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
     return Platform(
         [

@@ -16,11 +16,12 @@ from fallow.clusters.kinds import open_scheduler
 from fallow.clusters.presence import scheduler_of_login_node
 from fallow.formats import parameters as sources
 from fallow.formats.parameters import WHOLE, Parameters
-from fallow.formats.task_sources import MAX_VALUE_BYTES, check_values
+from fallow.formats.task_sources import check_values
 from fallow.formats.text import numbered_lines
-from fallow.model.campaign import LOCAL, MAX_TASKS, Recipe, Terms, cluster_name, host_of, local_on, settings_of
+from fallow.model.campaign import LOCAL, Recipe, Terms, cluster_name, host_of, local_on, settings_of
 from fallow.model.cluster import ClusterUnavailable, ClusterView, LoginNeeded
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_TASKS, MAX_VALUE_BYTES
 from fallow.model.moments import chosen_deadline
 from fallow.model.plugins import anchored
 from fallow.model.settings import Site

@@ -10,7 +10,7 @@ from fallow.api.campaigns import accepting, events, steering, watching
 from fallow.api.campaigns.jdl import translated
 from fallow.api.cigri.shapes import Document, accepted, cluster_numbers, links, numbered_campaigns, spec_of, user_name
 from fallow.engine.state import BundleState, CampaignState, GrantPage
-from fallow.formats.jdl import Jdl, parameter_lines, parse_json, with_unique_names
+from fallow.formats.jdl import Jdl, parameter_lines, parse_ruby_json, with_unique_names
 from fallow.formats.parameters import from_values
 from fallow.formats.site import read_site, site_file
 from fallow.model.campaign import CampaignSpec, cluster_name
@@ -41,7 +41,7 @@ def add_tasks(number: int, text: str, source: str = "the tasks", *, base: str = 
     """`text` is a JSON array of parameter lines. A campaign that has ended goes on, and a paused one stays so."""
     home, spec = Home.find(), spec_of(number)
     try:
-        added = parameter_lines(parse_json(text, source))
+        added = parameter_lines(parse_ruby_json(text, source))
     except InputError as error:
         raise error.at(source) from None
     if watching.status_in(home, spec.name).state == "cancelled":

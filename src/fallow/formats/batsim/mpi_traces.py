@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fallow.formats.text import open_text
+from fallow.formats.text import numbered_lines
 from fallow.model.errors import InputError, unknown_name
+from fallow.model.limits import MAX_LOG_LINES, MAX_NODES
 from fallow.model.profiles import Action, Collective, Compute, Message, Sleep, Wait
 
 # By SimGrid's number for the MPI datatype.
@@ -33,22 +34,23 @@ _MAX_AMOUNT = 1e30
 
 
 def read_trace(listing: Path) -> tuple[tuple[Action, ...], ...]:
-    files = [listing.parent / line for _, line in _lines(listing)]
+    files = [listing.parent / line for _, line in _lines(listing, MAX_NODES)]
     if not files:
         raise InputError("this lists no trace", "name one file for each rank, one a line", path=listing)
-    return tuple(tuple(_actions(file, len(files))) for file in files)
+    # Ranks may share a file.
+    actions = {file: tuple(_actions(file, len(files))) for file in dict.fromkeys(files)}
+    return tuple(actions[file] for file in files)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with open_text(path) as text:
-        for number, raw in enumerate(text, start=1):
-            if (line := raw.strip().strip("\ufeff\x1a")) and not line.startswith("#"):
-                yield number, line
+def _lines(path: Path, most_lines: int) -> Iterator[tuple[int, str]]:
+    for number, raw in numbered_lines(path, undecodable_remedy=None, most_lines=most_lines):
+        if (line := raw.strip()) and not line.startswith("#"):
+            yield number, line
 
 
 def _actions(path: Path, ranks: int) -> Iterator[Action]:
     default_bytes, number = 1, 0
-    for number, line in _lines(path):
+    for number, line in _lines(path, MAX_LOG_LINES):
         _, name, *words = line.split() if len(line.split()) > 1 else ("", line)
         # As in SimGrid, an `init` with an argument makes doubles the default datatype.
         if name == "init" and words:

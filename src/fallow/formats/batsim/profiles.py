@@ -71,6 +71,9 @@ class Profiles:
         return kinds.Delay(whole.delays_s, return_code=whole.return_code) if is_delay else profile
 
     def _outline(self, name: str, profile: Profile, depth: int) -> Outline:
+        if depth > MAX_NESTING:
+            cause = f"profile {name!r} contains itself, or is nested more than {MAX_NESTING} deep"
+            raise InputError(cause, 'check the names under "seq"')
         code = profile.return_code
         if isinstance(profile, kinds.Delay):
             return Outline(profile.length_s, 0.0, code, is_plain=True)
@@ -84,8 +87,6 @@ class Profiles:
                     self.outline(outcome, depth + 1)
         if not isinstance(profile, kinds.Composed):
             return Outline(return_code=code)
-        if depth > MAX_NESTING:
-            raise InputError(f"profile {name!r} has no seq, or contains itself", 'list other profiles under "seq"')
         steps, repeats = [self.outline(step, depth + 1) for step in profile.steps], profile.repeats
         if repeats and (failing := next((step for step in steps if step.return_code), None)):
             steps, repeats, code = steps[: steps.index(failing) + 1], 1, failing.return_code
@@ -135,7 +136,7 @@ class Profiles:
                 return kinds.Staging(amount("nb_bytes"), text("from"), text("to"), return_code=code)
             case "composed":
                 if not isinstance(entry.get("seq"), list):
-                    raise InputError(f"{what} has no seq, or contains itself", 'list other profiles under "seq"')
+                    raise InputError(f"{what} has no seq", 'list other profiles under "seq"')
                 repeats = int(number(entry, "repeat", what, default=1, is_whole=True))
                 return kinds.Composed(tuple(map(str, entry["seq"])), repeats, return_code=code)
             case "send":
@@ -143,7 +144,7 @@ class Profiles:
             case "recv":
                 try:
                     pattern = re.compile(text("regex", ".*")).pattern
-                except re.error as error:
+                except (re.error, OverflowError, RecursionError) as error:
                     raise InputError(f"{what} has a malformed regex: {error}", "mend it") from None
                 outcomes = text("success", ""), text("failure", ""), text("timeout", "")
                 poll_s = number(entry, "polltime", what, 0.005, lowest=1e-9)

@@ -11,7 +11,7 @@ from fallow.formats.batsim.simgrid_topologies import topology_of
 from fallow.formats.batsim.simgrid_units import bytes_per_s, latency_s
 from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError, unknown_name
-from fallow.model.limits import MAX_NESTING, MAX_NODES
+from fallow.model.limits import MAX_NODE_NAME_CHARS, MAX_NODES
 from fallow.model.network import Fabric, Hop, Host, Link, Network, Zone
 from fallow.model.platform import Node, Platform
 
@@ -20,6 +20,7 @@ _ROUTE_TAGS = ("route", "zoneRoute", "ASroute", "ASRoute", "host_link")
 _SEARCHED_ROUTINGS = ("floyd", "dijkstra", "dijkstracache")
 _SHARINGS = ("SHARED", "SPLITDUPLEX", "FULLDUPLEX", "FATPIPE")
 _ROLES = ("master", "storage", "compute_node", "")
+_MOST_LEFT_ASIDE = 100  # that are named
 
 
 @dataclass
@@ -44,8 +45,6 @@ def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
     open_elements = [_Element("", {}, 1)]
 
     def visit(tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
-        if len(around) > MAX_NESTING:
-            raise InputError(f"elements are nested more than {MAX_NESTING} deep", "flatten the zones")
         open_elements[len(around) + 1 :] = [_Element(tag, attributes, line)]
         open_elements[-2].children.append(open_elements[-1])
 
@@ -238,14 +237,14 @@ class _Reader:
 
     def _leave_aside(self, element: _Element, what: str) -> None:
         cause, unsupported = f"{what} is not simulated", self._network.unsupported
-        if all(error.cause != cause for error in unsupported):
+        if len(unsupported) < _MOST_LEFT_ASIDE and all(error.cause != cause for error in unsupported):
             remedy = "describe the platform without it, or use delay profiles"
             unsupported.append(InputError(cause, remedy, path=self._network.file, line=element.line))
 
 
 def _is_set(attributes: dict[str, str], key: str) -> bool:
     """A cluster's optional link is left out by a bandwidth of zero too."""
-    return not re.fullmatch(r"(0[0.]*[A-Za-z]*)?", attributes.get(key, "").strip())
+    return not re.fullmatch(r"(0[0.]*+[A-Za-z]*)?", attributes.get(key, "").strip())
 
 
 def _host_names(element: _Element, room: int) -> list[str]:
@@ -259,6 +258,7 @@ def _host_names(element: _Element, room: int) -> list[str]:
         raise InputError(f"the radical {radical[:60]!r} is not a list of ranges", 'write it like "0-127"')
     if sum(map(len, spans)) > room:
         raise InputError(f"the platform has more than {MAX_NODES:,} hosts", "check the radical")
-    return [
-        f"{attributes.get('prefix', '')}{number}{attributes.get('suffix', '')}" for span in spans for number in span
-    ]
+    prefix, suffix = attributes.get("prefix", ""), attributes.get("suffix", "")
+    if len(f"{prefix}{max(span[-1] for span in spans)}{suffix}") > MAX_NODE_NAME_CHARS:
+        raise InputError(f"the hosts' names have more than {MAX_NODE_NAME_CHARS} characters", "shorten them")
+    return [f"{prefix}{number}{suffix}" for span in spans for number in span]

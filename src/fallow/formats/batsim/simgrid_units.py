@@ -4,7 +4,7 @@ import re
 
 from fallow.model.errors import InputError
 
-NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
+NUMBER = r"(?:\d{1,30}+(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d{1,2})?"
 _DECIMAL = {"": 1.0} | {prefix: 1000.0**power for power, prefix in enumerate("kMGTPEZY", start=1)}
 _BINARY = {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPEZY", start=1)}
 _WORDS = {
@@ -36,7 +36,7 @@ def latency_s(text: str) -> float:
 
 
 def _quantity(text: str, units: dict[str, float], what: str, example: str) -> float:
-    match = re.fullmatch(rf"\s*({NUMBER})\s*([A-Za-z]*)\s*", text)
+    match = re.fullmatch(rf"\s*({NUMBER})\s*+([A-Za-z]*)\s*", text)
     if not match or match[2] not in units:
         raise InputError(f"the {what} {text.strip()[:40]!r} is malformed", f'write it like "{example}"')
     return float(match[1]) * units[match[2]]

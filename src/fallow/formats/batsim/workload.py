@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fallow.formats.batsim.profiles import Profiles, number
+from fallow.formats.json import parse_json
 from fallow.formats.slurm.sacct import SACCT_COMMAND
 from fallow.formats.writing import plain_number
 from fallow.model.errors import InputError
@@ -25,12 +26,7 @@ _JOB_KEYS = {"id", "subtime", "res", "profile", "walltime", "user", "partition"}
 
 def read_batsim(text: str, name: str) -> Workload:
     """Jobs that are submitted together are ordered by their id as a string, as Batsched orders them."""
-    try:
-        document = json.loads(text.rstrip("\x1a"))
-    except json.JSONDecodeError as error:
-        raise InputError(f"not valid JSON: {error.msg}", "mend it there", path=name, line=error.lineno) from None
-    except (RecursionError, ValueError):
-        raise InputError("the JSON is nested too deeply or holds a huge number", "check the file", path=name) from None
+    document = parse_json(text, name)
     if "meta" in document and "profiles" not in document:
         raise InputError("this is the JSON of a Slurm command", f"dump text instead: {SACCT_COMMAND}", path=name)
     if not isinstance(document.get("jobs"), list) or not isinstance(document.get("profiles"), dict):
@@ -113,7 +109,9 @@ def batsim_lines(workload: Workload) -> Iterator[str]:
 
 def job_of(entry: Any, profiles: Profiles) -> LoggedJob:
     if not isinstance(entry, dict) or not isinstance(entry.get("id"), str | int) or "profile" not in entry:
-        raise InputError("a job lacks its id or profile", 'give each an "id", "subtime", "res" and "profile"')
+        raise InputError(
+            "a job lacks its id or profile", 'give each an "id" (text or an integer), "subtime", "res" and "profile"'
+        )
     what = f"job {entry['id']}"
     outline = profiles.outline(str(entry["profile"]))
     walltime_s = number(entry, "walltime", what, default=-1, lowest=-1)

@@ -64,10 +64,11 @@ def expand(flow: Flow) -> Expanded:
     meanings |= {name: step.task_names for name, step in steps.items()}
     recipes, dependencies = [], 0
     for step in steps.values():
+        least = dependencies + step.shared_dependencies(meanings) * len(step.rows)
         for recipe in step.recipes(meanings):
             recipes.append(recipe)
             dependencies += len(recipe.after) + len(recipe.inputs)
-            if dependencies > MAX_DEPENDENCIES:
+            if max(least, dependencies) > MAX_DEPENDENCIES:
                 cause = f"the workflow has more than {MAX_DEPENDENCIES:,} dependencies"
                 raise flow.placed(InputError(cause, "put one task between two large steps"), step.position, "name")
     path = flow.file.path if flow.file else None
@@ -136,8 +137,9 @@ class _FannedStep:
         parameters = open_parameters(from_folder(folder, given), wanted)
         assert parameters is not None
         self._columns = parameters.columns
-        self.rows = [row for _, row in itertools.islice(parameters.rows, room + 1)]
-        if len(self.rows) > room:
+        if (parameters.count or 0) <= room:
+            self.rows = [row for _, row in itertools.islice(parameters.rows, room + 1)]
+        if (parameters.count or len(self.rows)) > room:
             raise InputError(f"the workflow has more than {MAX_FLOW_TASKS:,} tasks", "let each task do more")
         if not self.rows:
             raise InputError(f"the step {self.name!r} has no rows", "give it some, or remove it")
@@ -167,6 +169,15 @@ class _FannedStep:
                     raise InputError(f"task {name!r} lists the output {text!r} twice", "list it once")
                 outputs.append(path)
         self._files.declare(itertools.chain.from_iterable(self._outputs))
+
+    def shared_dependencies(self, meanings: dict[str, list[str]]) -> int:
+        """Those that each of its tasks has. With them, two large steps in a row are refused before they are linked."""
+        if len(self.rows) == 1:
+            return 0
+        after, inputs = ([it for it in self._given.get(key, ()) if "{" not in it] for key in ("after", "inputs"))
+        paths = {path for text in inputs for path in self._paths(self._template(text), (), self._outputs[0])}
+        files = {file for path in paths for file in self._files.behind(path, self._outputs[0]) or [path]}
+        return len({parent for name in after for parent in meanings.get(name, ())}) + len(files)
 
     def recipes(self, meanings: dict[str, list[str]]) -> Iterator[TaskRecipe]:
         """`meanings` gives the tasks that each name of a step or a task stands for."""

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from fallow.formats.json import parse_json
 from fallow.formats.results import spreadsheet_safe
 from fallow.formats.run_folder import RESULT_FILE, TASKS_FILE, read_columns
-from fallow.formats.text import open_text
+from fallow.formats.text import read_text
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowRun, FlowTransfer, NodeLease
+from fallow.model.limits import MAX_DOCUMENT_BYTES
 
 SETTINGS_FILE = "flow-settings.json"
 NODES_FILE = "nodes.csv"
@@ -97,12 +99,10 @@ def _write_json(path: Path, data: dict[str, Any]) -> None:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    with open_text(path) as text:
-        try:
-            return dict(json.load(text))
-        except (ValueError, TypeError, RecursionError) as error:
-            line = getattr(error, "lineno", None)
-            raise InputError("fallow did not write this", SIMULATE_AGAIN, path=path, line=line) from None
+    document = parse_json(read_text(path, MAX_DOCUMENT_BYTES), str(path), remedy=SIMULATE_AGAIN)
+    if not isinstance(document, dict):
+        raise InputError("fallow did not write this", SIMULATE_AGAIN, path=path)
+    return document
 
 
 def _write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[str | float]]) -> None:

@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any
 
+from fallow.formats.json import parse_json
 from fallow.model.errors import InputError
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 
@@ -14,11 +15,7 @@ _LARGEST = 1e18
 
 
 def read_wfformat(text: str, path: str, default_name: str) -> Workflow:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = f"not valid JSON: {getattr(error, 'msg', error)}"
-        raise InputError(cause, "mend it there", path=path, line=getattr(error, "lineno", 1)) from None
+    document = parse_json(text, path)
     body = document.get("workflow") if isinstance(document, dict) else None
     if not isinstance(body, dict):
         raise InputError('this JSON has no "workflow" object', "give WfFormat, DAX or TOML", path=path, line=1)

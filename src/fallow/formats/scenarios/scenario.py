@@ -2,7 +2,6 @@
 
 import copy
 import os
-import tomllib
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -11,9 +10,10 @@ from typing import Any, TypeVar
 from fallow.formats.scenarios import values as read
 from fallow.formats.scenarios.sections import LISTS, TABLES
 from fallow.formats.text import STANDARD_INPUT, Source
-from fallow.formats.toml import TomlFile, read_toml
+from fallow.formats.toml import TomlFile, parse_toml, read_toml
 from fallow.formats.workloads import is_scenario
 from fallow.model.errors import InputError, nearest, unknown_name
+from fallow.model.limits import MAX_NESTING
 from fallow.model.plugins import anchored
 
 Section = TypeVar("Section")
@@ -82,7 +82,7 @@ class Scenario:
         parts = name.split(".")
         keys: list[str | int] = [*parts]
         if parts[0] in LISTS and len(parts) > 1:
-            is_numbered = parts[1].isdecimal() and len(parts) > 2
+            is_numbered = parts[1].isdecimal() and len(parts[1]) < 10 and len(parts) > 2
             keys[1 : 1 + is_numbered] = [int(parts[1]) - 1 if is_numbered else 0]
         place: Any = self._data
         for key, following in pairwise(keys):
@@ -93,7 +93,7 @@ class Scenario:
                 place = place.setdefault(key, [] if isinstance(following, int) else {})
             else:
                 place = None
-        if not isinstance(place, dict) or not all(parts):
+        if not isinstance(place, dict) or not all(parts) or len(parts) > MAX_NESTING:
             raise InputError("there is no such setting", "write section.key, or failure.1.key", path=f"--set {name}")
         place[keys[-1]] = copy.deepcopy(os.fspath(value) if isinstance(value, os.PathLike) else value)
         self._set_keys.append(tuple(keys))
@@ -170,8 +170,8 @@ def parse_settings(assignments: Iterable[str], flag: str = "--set") -> dict[str,
 def parse_value(text: str) -> Any:
     """A TOML value, or else the text itself, so that the shell needs no second pair of quotes."""
     try:
-        value = tomllib.loads(f"value = {text}")["value"] if "\n" not in text else text
-    except (ValueError, RecursionError):
+        value = parse_toml(f"value = {text}", "").data["value"] if "\n" not in text else text
+    except InputError:
         return text.strip()
     # `01:30:00` is a duration here, not a time of day.
     return value if isinstance(value, str | int | float | list | dict) else text.strip()

@@ -132,8 +132,10 @@ def _job_rows(table: SlurmTable, options: SacctOptions) -> tuple[Iterable[tuple[
 def _without_steps(table: SlurmTable) -> Iterator[tuple[int, Row]]:
     """sacct ends a value with `+` where it cut it to fit a column. A cut id no longer tells steps or jobs apart."""
     job_columns = _BLANK_FOR_STEPS.intersection(table.columns)
+    has_jobs, number, job_id = False, 0, ""
     for number, row in table.rows(_is_sound):
         job_id = row.get("jobid") or row.get("jobidraw", "")
+        has_jobs = has_jobs or "." not in job_id or "[" in job_id
         # A bracket lists the elements of an array that have not started, and a long list ends in dots.
         if "[" in job_id:
             yield number, row
@@ -146,6 +148,9 @@ def _without_steps(table: SlurmTable) -> Iterator[tuple[int, Row]]:
             yield number, row
         elif not job_columns or any(row[column] for column in job_columns):
             raise _cut_short("job id", job_id).at(table.name, number)
+    if job_id and not has_jobs:
+        cause = f"every job id has a dot, as {job_id!r} does, which marks a step and not a job"
+        raise InputError(cause, "save the ids as plain whole numbers", path=table.name, line=number)
 
 
 def _cut_short(what: str, text: str) -> InputError:

@@ -2,11 +2,13 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
 from fallow.model.errors import InputError
+from fallow.model.limits import MAX_COLUMNS, MAX_LINE_CHARS
 from fallow.model.units import counted
 
 Line = tuple[int, str]
@@ -16,8 +18,9 @@ Row = dict[str, str]
 _LINES_BEFORE_HEADER = 20
 # Slurm prints these unquoted, whatever separators or line breaks they hold.
 _FREE_TEXT = ("jobname", "comment", "submitline", "workdir", "constraints", "reason", "admincomment", "systemcomment")
-_RULE = re.compile(r"[-+=| ]*--[-+=| ]*")
+_RULE = re.compile(r"(?=.*--)[-+=| ]*")
 _MAX_CONTINUATION_LINES = 200
+_MOST_SEPARATORS = 40  # that are tried
 
 
 def column_key(title: str) -> str:
@@ -71,6 +74,8 @@ class SlurmTable:
         if len(cells) - 1 in free_text:
             for _, more in islice(self._lines, _MAX_CONTINUATION_LINES):
                 line = f"{line} {more}"
+                if len(line) > MAX_LINE_CHARS:
+                    break
                 if len(longer := self._split(line)) >= width:
                     return longer if len(self._split(more)) < width else cells
         return cells
@@ -114,6 +119,9 @@ def read_slurm_table(
         while titles and not titles[-1]:
             titles.pop()
         if sum(title in known for title in titles) >= 2:
+            if len(titles) > MAX_COLUMNS:
+                cause = f"the table has more than {MAX_COLUMNS:,} columns"
+                raise InputError(cause, "check that its lines have ends", path=name, line=number)
             return SlurmTable(name, titles, number, split, separator, has_final_separator, chain(below, rest))
     if not columns or not plain:
         return None
@@ -126,18 +134,19 @@ def read_slurm_table(
 def _header_separator(line: str) -> str:
     # Titles hold letters, digits and the marks of `S:C:T` and `CPUS(A/I/O/T)`.
     runs = re.findall(r"[^A-Za-z0-9 _\"%():/]+", line) or re.findall(":", line if " " not in line.strip() else "")
-    return min(runs, key=lambda run: (-runs.count(run), len(run))) if runs else " "
+    counts = Counter(runs)
+    return min(counts, key=lambda run: (-counts[run], len(run)), default=" ")
 
 
 def _row_separator(lines: list[str], width: int) -> str:
     marks = dict.fromkeys(re.findall(r"[^A-Za-z0-9 ]", lines[0]))
-    candidates = [*(mark for mark in "|\t;," if mark in marks), *marks, *re.findall(r"[^\w\s:.-]{2,4}", lines[0]), " "]
+    candidates = [*(mark for mark in "|\t;," if mark in marks), *marks, *re.findall(r"[^\w\s:.-]{2,4}", lines[0])]
 
     def fit(separator: str) -> tuple[int, bool]:
         exact = sum(len(_splitter(separator)(line)) in (width, width + 1) for line in lines)
         return exact, separator in "|\t;" or not separator.isascii()
 
-    return max(candidates, key=fit)
+    return max([*dict.fromkeys(candidates[:_MOST_SEPARATORS]), " "], key=fit)
 
 
 def _splitter(separator: str) -> Callable[[str], list[str]]:
@@ -162,15 +171,20 @@ def _splitter(separator: str) -> Callable[[str], list[str]]:
 
 def _rejoin_lists(pieces: list[str]) -> list[str]:
     """With `--delimiter=,` the commas of `n[1,3]` and `cpu=4,mem=8G` look like separators."""
-    cells = pieces[:1]
-    for piece in pieces[1:]:
-        last, (key, is_pair, _) = cells[-1], piece.partition("=")
-        goes_on = is_pair and re.match(r"[\w/:]+=", last) and f",{key}=" not in f",{last}"
-        if goes_on or last.count("[") > last.count("]"):
-            cells[-1] += f",{piece}"
+    cells: list[list[str]] = []
+    keys: set[str] = set()
+    open_brackets = 0
+    for piece in pieces:
+        key, is_pair, _ = piece.partition("=")
+        if open_brackets > 0 or (is_pair and keys and key not in keys):
+            cells[-1].append(piece)
         else:
-            cells.append(piece)
-    return cells
+            cells.append([piece])
+            keys, open_brackets = set(), 0
+        if is_pair and (keys or (len(cells[-1]) == 1 and re.fullmatch(r"[\w/:]+", key))):
+            keys.add(key)
+        open_brackets += piece.count("[") - piece.count("]")
+    return [",".join(cell) for cell in cells]
 
 
 def _fixed_splitter(rule: str) -> Callable[[str], list[str]]:

@@ -6,25 +6,18 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from math import ceil, inf
 
+from fallow.formats.dates import MOMENTS, only_format
 from fallow.model.errors import InputError
 
 _ABSENT = frozenset({"", "unknown", "none", "n/a", "na", "nan", "(null)", "null", "none assigned", "invalid", "-"})
 _NO_LIMIT = frozenset({"unlimited", "infinite"})
-_DATES = (
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y"),
-    *("%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%b %d, %Y", "%B %d, %Y"),
-)
-_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-_FORMATS = (
-    *(date + gap + clock for date in _DATES for gap in (" ", "-", "T", ", ") for clock in _CLOCKS),
-    *("%a %b %d %H:%M:%S %Y", "%a %d %b %Y %H:%M:%S", "%Y%m%d%H%M%S"),
-)
 _EPOCH = re.compile(r"\d{1,11}(\.\d*)?")
 _SPREADSHEET_DAY = re.compile(r"[3-6]\d{4}\.\d*[1-9]\d*")
 _DURATION = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d*)?)")
 # From ten days on, sacct's fixed columns have no room for the seconds.
 _CUT_SECONDS = re.compile(r"(-\d\d:\d\d):?\+$")
-_MULTIPLE = re.compile(r"(\d{1,15}(?:\.\d*)?(?:E\+\d\d?)?)\s*([KMGTP]?)", re.IGNORECASE)
+_MULTIPLE = re.compile(r"(\d{1,15}(?:\.\d*)?(?:E\+\d\d?)?)\s*([KMGTP]?)", re.IGNORECASE | re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,\s']\d{3}){1,5}")
 
 TimeReader = Callable[[str], float | None]
 
@@ -57,7 +50,8 @@ def is_standard_time(text: str) -> bool:
 
 def time_reader(zone: tzinfo, time_format: str | None = None, samples: Sequence[str] = ()) -> TimeReader:
     """From text to Unix time, or None where Slurm has none. An unusual format is worked out from all `samples`."""
-    time_format = time_format or _only_format([text for text in samples if not is_absent(text)])
+    unusual = (text for text in dict.fromkeys(samples) if not is_absent(text) and not is_standard_time(text))
+    time_format = time_format or only_format(unusual, MOMENTS, "set workload.time_format to {}")
 
     def read(text: str) -> float | None:
         try:
@@ -86,7 +80,8 @@ def duration_s(text: str, bare_unit_s: float) -> float | None:
         if found[1] and not found[2]:
             hours, minutes, seconds = minutes, seconds, 0
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    if _EPOCH.fullmatch(text):
+    # A spreadsheet may leave a fraction of a day, and Slurm prints none.
+    if _EPOCH.fullmatch(text) and float(text).is_integer():
         return float(text) * bare_unit_s
     if text.lower() in _NO_LIMIT:
         return inf
@@ -104,10 +99,12 @@ def clock_text(duration_s: float) -> str:
 
 
 @lru_cache(maxsize=4096)
-def count(text: str) -> int:
+def count(text: str, bare_unit: str = " ") -> int:
     """`48`, or `2K` as sacct abbreviates 2048. Zero if absent."""
+    if _GROUPED.fullmatch(text):
+        raise InputError(f"{text!r} seems to have a thousands separator", "save the numbers without grouping")
     if found := _MULTIPLE.fullmatch(text):
-        return round(float(found[1]) * (1 << 10 * " KMGTP".index(found[2].upper() or " ")))
+        return round(float(found[1]) * (1 << 10 * " KMGTP".index(found[2].upper() or bare_unit)))
     if is_absent(text):
         return 0
     raise InputError(f"{text[:60]!r} is not a count", "write a whole number")
@@ -115,7 +112,7 @@ def count(text: str) -> int:
 
 def memory_bytes(text: str) -> int:
     """Slurm's bare numbers are mebibytes."""
-    return count(text if not text[-1:].isdigit() else f"{text}M")
+    return count(text, "M")
 
 
 @lru_cache(maxsize=4096)
@@ -132,8 +129,8 @@ def gpus_in_tres(text: str) -> int:
 
 def gpus_in_gres(text: str) -> int:
     """`gpu:4`, or `gpu:a100:2(S:0-1),gpu:v100:1`."""
-    entries = (entry.split(":") for entry in re.sub(r"\([^)]*\)", "", text).lower().split(","))
-    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in entries if parts[0] == "gpu")
+    entries = (entry.split(":") for entry in re.sub(r"\([^()]*\)", "", text).lower().split(","))
+    return sum(count(parts[-1]) if parts[-1].isdecimal() else 1 for parts in entries if parts[0] == "gpu")
 
 
 def _standard_time(text: str) -> datetime:
@@ -144,28 +141,3 @@ def _standard_time(text: str) -> datetime:
             )
         return datetime.fromtimestamp(float(text), UTC)
     return datetime.fromisoformat(text)
-
-
-def _only_format(samples: list[str]) -> str | None:
-    unusual = [text for text in dict.fromkeys(samples) if not is_standard_time(text)]
-    if not unusual:
-        return None
-    formats = [candidate for candidate in _FORMATS if _reads(unusual[0], candidate)]
-    for text in unusual:
-        if len(formats) < 2:
-            break
-        # A value that no format reads is reported later, with its line.
-        formats = [candidate for candidate in formats if _reads(text, candidate)] or formats
-    for text in unusual if len(formats) > 1 else ():
-        if len({datetime.strptime(text, candidate) for candidate in formats if _reads(text, candidate)}) > 1:
-            remedy = "set workload.time_format to " + " or ".join(f'"{candidate}"' for candidate in formats)
-            raise InputError(f"the date {text!r} could have the day or the month first", remedy)
-    return formats[0] if formats else None
-
-
-def _reads(text: str, time_format: str) -> bool:
-    try:
-        datetime.strptime(text, time_format)
-    except ValueError:
-        return False
-    return True

@@ -50,7 +50,9 @@ def test_no_table_of_a_simulation_holds_a_formula(tmp_path):
     (tmp_path / "jobs").write_text(json.dumps({"nb_res": 12, "jobs": jobs, "profiles": profiles}))
     campaigns = [{"name": text, "tasks": 1, "duration": "1s"} for text in FORMULAS]
 
-    simulate({"workload": {"file": str(tmp_path / "jobs")}, "campaign": campaigns}, out=tmp_path / "a", out_format="batsim")
+    simulate(
+        {"workload": {"file": str(tmp_path / "jobs")}, "campaign": campaigns}, out=tmp_path / "a", out_format="batsim"
+    )
 
     tables = {path.name: path.read_bytes().decode() for path in tmp_path.glob("a/*.csv")}
     assert all("'=1+1" in tables[name] for name in ("jobs.csv", "tasks.csv", "out_jobs.csv"))

@@ -156,7 +156,7 @@ def test_the_papers_fixed_controller_paces_a_program_too():
 @pytest.mark.parametrize("model", [BLAST, WRF])
 def test_placed_gains_give_the_poles_that_were_asked_for(model):
     control = pytest.importorskip("control")
-    law, z = FixedPI(model.a, model.b, c=0.3, settling=10, overshoot=0.01), control.tf("z")
+    law, z = FixedPI(model.a, model.b, c=0.3, settling_cycles=10, overshoot=0.01), control.tf("z")
 
     loop = control.feedback((law.kp + law.ki * z / (z - 1)) * model.b / (z - model.a), 0.7 / (z - 0.3))
 
@@ -165,7 +165,7 @@ def test_placed_gains_give_the_poles_that_were_asked_for(model):
 
 def test_a_settling_time_that_the_filter_forbids_is_refused():
     with pytest.raises(InputError, match="cannot settle"):
-        FixedPI(BLAST.a, BLAST.b, c=0.9, settling=5)
+        FixedPI(BLAST.a, BLAST.b, c=0.9, settling_cycles=5)
 
 
 @pytest.mark.parametrize(

@@ -322,7 +322,7 @@ def test_bad_input_is_refused_with_status_2(newcomer, arguments, words):
         ({"size": 3}, "add --name"),
         ({"actuator": "signal"}, "did you mean 'signals'"),
         ({"controller": "pi"}, "needs a and b"),
-        ({"controller_parameters": {"setling": 3}}, "did you mean 'settling'"),
+        ({"controller_parameters": {"setling_cycles": 3}}, "did you mean 'settling_cycles'"),
     ],
 )
 def test_bad_options_are_refused_before_the_program_starts(tmp_path, home, options, words):

@@ -144,9 +144,8 @@ class FlowSpec(Struct, frozen=True, kw_only=True):
     file: str = ""  # its tasks, in the campaign's folder
     source: str = ""  # where it was written
     scheduler: str | None = None  # None: the default
-    deadline: float | None = (
-        None  # seconds since 1970; it only sizes the platform, so hosts' clocks may differ a little
-    )
+    # Seconds since 1970. It only sizes the platform, so hosts' clocks may differ a little.
+    deadline: float | None = None
 
 
 class CampaignSpec(Struct, frozen=True, kw_only=True):

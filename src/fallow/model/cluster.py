@@ -17,6 +17,8 @@ class LoginNeeded(ClusterUnavailable):
 
 
 class Node(Struct, frozen=True):
+    """A node that bundles may use."""
+
     name: str
     cores: int
     idle_cores: int  # 0 on a node that is down, reserved or asleep
@@ -77,6 +79,8 @@ class NormalJob(Struct, frozen=True):
 
 
 class ClusterRules(Struct, frozen=True, kw_only=True):
+    """What a cluster allows a bundle."""
+
     max_time_s: float | None = None
     memory_per_core_bytes: int | None = None  # what a job gets if it asks for none
     whole_nodes: bool = False  # a bundle takes all that is idle on its node

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 
 class Cycle(Struct, frozen=True, tag="cycle", kw_only=True):
+    """What a cluster's controller saw and decided in one cycle, as `fallow explain` shows it."""
+
     time: float  # seconds since 1970 on the driver's host; shown, never compared between hosts
     cluster: str
     controller: str

@@ -52,6 +52,8 @@ class Stretch(NamedTuple):
 
 
 class RateObservation(NamedTuple):
+    """The speed that a program should have, and the speed that it has had."""
+
     elapsed_s: float  # since the last step
     reference_per_s: float  # the speed wanted
     speed_per_s: float  # S(k): what the sensor moved since the last step, over that time

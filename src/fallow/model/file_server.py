@@ -17,6 +17,8 @@ class TaskIO(Struct, frozen=True, gc=False):
 
 
 class EndedTask(Struct, frozen=True, gc=False):
+    """An attempt that has ended, with what it read and wrote."""
+
     campaign: str
     end_s: float
     run_s: float
@@ -47,6 +49,8 @@ class Traffic(Struct, frozen=True):
 
 
 class FileServerView(Struct, frozen=True):
+    """The sensor's reading, and what our own tasks are doing to the file server."""
+
     reading: Reading
     campaigns: Mapping[str, Traffic]
     ended: Sequence[EndedTask] = ()  # since the last step

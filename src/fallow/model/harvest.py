@@ -17,6 +17,8 @@ def no_gantt() -> None:
 
 
 class BundleRequest(Struct, frozen=True):
+    """`count` bundles to submit, each on one node."""
+
     cores: int
     time_s: float | None  # None only where the cluster has no time limits
     min_time_s: float | None = None  # the scheduler may shorten it to this, to fit a hole
@@ -30,6 +32,8 @@ class BundleRequest(Struct, frozen=True):
 
 
 class BundleView(Struct, frozen=True, gc=False):
+    """One of our bundles, waiting or running."""
+
     tag: str
     request: BundleRequest
     is_running: bool  # otherwise waiting, or submitted and not yet seen
@@ -118,12 +122,16 @@ class Opening(Struct, frozen=True):
 
 
 class Pace(Struct, frozen=True):
+    """Limits on the starts of one campaign's tasks."""
+
     most_running: int | None = None  # on this cluster
     least_gap_s: float = 0.0  # between two starts on this cluster
     openings: tuple[Opening, ...] | None = None  # a task must fit one of them; None: any may start
 
 
 class HarvestDecision(Struct, frozen=True, kw_only=True):
+    """What to submit and drain, and how fast each campaign may go."""
+
     submit: Sequence[BundleRequest] = ()
     drain: Sequence[str] = ()  # tags: a waiting bundle is withdrawn, a running one starts nothing more
     pace: Mapping[str, Pace] = {}  # by campaign; holds until the next decision

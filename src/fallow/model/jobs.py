@@ -88,6 +88,8 @@ class Job(Struct, frozen=True, gc=False, eq=False):
 
 
 class RunningJob(Struct, frozen=True, gc=False, eq=False):
+    """A job that holds its cores."""
+
     job: Job
     start_s: float
     # When its requested time is over.

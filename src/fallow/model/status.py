@@ -6,6 +6,8 @@ TASK_STATES = ("waiting", "running", "done", "failed", "cancelled")
 
 
 class TaskCounts(Struct, frozen=True):
+    """A campaign's tasks by state."""
+
     total: int = 0
     done: int = 0
     failed: int = 0
@@ -52,6 +54,8 @@ class CampaignStatus(Struct, frozen=True, kw_only=True):
 
 
 class TaskStatus(Struct, frozen=True):
+    """A task, as `fallow tasks` shows it. `state` is waiting, running, done, failed or cancelled."""
+
     id: int
     state: str
     exit_code: int | None = None  # of the last attempt; 128 and the signal's number if killed

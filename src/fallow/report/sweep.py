@@ -17,6 +17,8 @@ _HEADLINE_METRICS = ("mean_wait_s", "mean_bounded_slowdown", "utilisation", "mak
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure's mean over the seeds."""
+
     mean: float
     # Half the confidence interval. One run gives none.
     margin: float | None
@@ -39,6 +41,8 @@ class SweepRun:
 
 @dataclass(frozen=True)
 class SweepRow:
+    """One point of a sweep's grid, with an estimate of each figure."""
+
     point: dict[str, str]
     runs: int
     estimates: dict[str, Estimate]

@@ -28,8 +28,8 @@ def encode(record: Record) -> bytes:
 
 
 def header(kind: str, **fields: Any) -> Record:
-    """The first record of a file."""
-    return dict(fields, k=kind, format=FORMAT_VERSION)
+    """The first record of a file. The format leads, so that it is found without reading a long record."""
+    return {"format": FORMAT_VERSION, "k": kind, **fields}
 
 
 def decode(line: bytes) -> Optional[Record]:

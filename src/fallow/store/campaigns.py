@@ -10,7 +10,7 @@ from fallow.model.campaign import CampaignSpec
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.status import CampaignStatus
 from fallow.runner import records
-from fallow.store import files
+from fallow.store import files, versions
 from fallow.store.home import Home
 
 _MOST_NAME_BYTES = 200
@@ -37,6 +37,7 @@ def folder_of(home: Home, name: str) -> Path:
 
 
 def read_spec(folder: Path) -> CampaignSpec:
+    versions.refuse_newer(folder)
     revision = max(records.numbered(files.list_folder(folder), "spec."), default=0)
     record = files.read_record(folder / f"spec.{revision}")
     if record is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fallow.model.errors import InputError
 from fallow.runner import records
-from fallow.store import files
+from fallow.store import files, versions
 
 JOB_PREFIX = "fallow-"
 
@@ -25,7 +25,17 @@ class Home:
 
     @classmethod
     def find(cls) -> "Home":
-        """`FALLOW_HOME`, or else the XDG folders. Nothing is made until something is stored."""
+        """The user's folders, unless a newer fallow has used them. Nothing is made until something is stored."""
+        home = cls.locate()
+        with contextlib.suppress(OSError):
+            files.read_record(home.state / "identity")
+        versions.refuse_newer(home.driver)
+        versions.refuse_newer(home.requests)
+        return home
+
+    @classmethod
+    def locate(cls) -> "Home":
+        """`FALLOW_HOME`, or else the XDG folders, whatever is in them."""
         if folder := os.environ.get("FALLOW_HOME"):
             return cls(Path(os.path.abspath(folder)), Path(os.path.abspath(folder)))
         import platformdirs
@@ -57,10 +67,12 @@ class Home:
             if not files.list_folder(self.state):
                 with contextlib.suppress(PermissionError):
                     self.state.chmod(0o700)
-            if files.read_record(self.state / "identity") is None:
-                files.create_whole(
-                    self.state / "identity", records.encode(records.header("home", id=files.unique_name()))
-                )
+            path = self.state / "identity"
+            if (identity := files.read_record(path)) is None:
+                files.create_whole(path, records.encode(records.header("home", id=files.unique_name())))
+            elif identity["format"] < records.FORMAT_VERSION:
+                # Before anything of the new format is written, so that an older fallow keeps out.
+                files.replace_whole(path, records.encode(records.header("home", id=identity["id"])))
             for folder in (self.campaigns, self.requests, self.driver, self.clusters):
                 files.make_folder(folder)
         except OSError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fallow.policies.deadline.milestone import EarlierRun
 from fallow.runner import records
-from fallow.store import files
+from fallow.store import files, versions
 from fallow.store.home import Home
 
 _RUNS_KEPT = 50
@@ -19,6 +19,7 @@ def _folder(home: Home, key: str) -> Path:
 def earlier_runs(home: Home, key: str) -> list[EarlierRun]:
     """Oldest first."""
     folder = _folder(home, key)
+    versions.refuse_newer(folder)
     lines = ((folder / name).read_bytes() for name in sorted(files.list_folder(folder)))
     found = (records.decode(line.removesuffix(b"\n")) for line in lines)
     return [EarlierRun(it["size"], it["total"], it["tail_s"]) for it in found if it is not None]

@@ -13,6 +13,8 @@ from fallow.store.results import open_results
 
 
 class AttemptRecord(Struct, frozen=True, kw_only=True):
+    """One start of a task that has ended, in whatever way."""
+
     task: int
     outcome: str
     cluster: str

@@ -122,6 +122,8 @@ def remove(name: str) -> None:
 
 @dataclass(frozen=True)
 class Preview:
+    """What a campaign would run, as `--dry-run` shows it."""
+
     total: int
     commands: list[str]  # the first ones, as on the first cluster, with their values written in
     job_scripts: dict[str, str]  # by cluster: a bundle for one idle node
@@ -207,5 +209,5 @@ def ask(home: Home, spec: CampaignSpec, action: Any, answer_s: float = _ANSWER_S
             break
         time.sleep(0.02)
     if not is_taken:
-        log.warning("the driver has not answered yet; the request is stored, and the next driver will carry it out")
+        log.warning("the driver is slow to answer; the request is stored, and will be carried out")
     return status

@@ -31,7 +31,7 @@ def examine(names: Sequence[str] = (), *, timeout_s: float, submits: bool = Fals
 
     With `submits`, each cluster without a problem then runs one small job, which may wait as long again.
     """
-    home, last_s = Home.find(), time.monotonic() + timeout_s
+    home, last_s = Home.locate(), time.monotonic() + timeout_s
 
     def finish(name: str, *checks: "tuple[str, Future[list[Finding]]]") -> Section:
         wait([future for _, future in checks], max(0.0, last_s - time.monotonic()))

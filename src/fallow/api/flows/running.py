@@ -38,6 +38,8 @@ _OWN_CHECKS: dict[str, Parser] = {"scheduler": as_scheduler, "deadline": _as_dea
 
 @dataclass(frozen=True)
 class PlannedTask:
+    """A task of a workflow that would run."""
+
     id: int
     name: str
     command: str  # with its values written in

@@ -13,6 +13,7 @@ from fallow.formats.flows.fan_out import expand
 from fallow.formats.flows.folder import check_flow_folder, write_flow_folder
 from fallow.formats.flows.reading import read_graph_or_steps, read_workflow
 from fallow.formats.flows.steps import Flow
+from fallow.formats.saved_format import refuse_newer_simulation
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.flow_run import FlowWorld
@@ -103,6 +104,7 @@ def simulate_world(
         _check_widths(workflow, world.cores_per_node)
     arrivals = arrivals_of(workflows, stream, world.seed)
     if out is not None:
+        refuse_newer_simulation(Path(out))
         check_flow_folder(Path(out))
     run = FlowSimulation(arrivals, world, policy, options.is_elastic).run(on_progress)
     result = flow_result(run, options.scheduler, options.is_elastic)

@@ -35,6 +35,7 @@ def report(
     the plots, in the times of `jobs.csv`.
     """
     from fallow.formats.flows.folder import is_flow_folder
+    from fallow.formats.saved_format import refuse_newer_simulation
     from fallow.report.document import period_of, write_document
     from fallow.report.flows.document import load_flow_runs, write_flow_page
     from fallow.report.runs import load_runs
@@ -45,6 +46,8 @@ def report(
         raise InputError(
             f"a report shows 1 to {MAX_COMPARED_RUNS} runs, not {len(paths)}", "for more, use fallow sweep"
         )
+    for path in paths:
+        refuse_newer_simulation(path)
     page, plots = page_and_plots(Path(out or paths[0]))
     others = [path for path in paths if not is_flow_folder(path)]
     if not others:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from fallow.formats.run_folder import RESULT_FILE, SCENARIO_FILE
+from fallow.formats.saved_format import refuse_newer_simulation
 from fallow.model.errors import InputError, unknown_name
 from fallow.model.limits import MAX_COMPARED_RUNS
 
@@ -57,6 +58,7 @@ class Shelf:
         found = []
         for name, folder in self._folders().items():
             try:
+                refuse_newer_simulation(folder)
                 found.append(SavedSimulation(name, headline_figures(read_result(folder / RESULT_FILE))))
             except (InputError, OSError):
                 continue
@@ -90,6 +92,8 @@ class Shelf:
         for name in set(names) - folders.keys():
             raise unknown_name("simulation", name, folders)
         paths = tuple(folders[name] for name in names)
+        for path in paths:
+            refuse_newer_simulation(path)
         return _loaded(paths, tuple((path / RESULT_FILE).stat().st_ctime_ns for path in paths))
 
     def _folders(self) -> dict[str, Path]:

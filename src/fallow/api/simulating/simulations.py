@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fallow.formats.run_folder import HarvestRows, LoadRow, check_run_folder, write_run_folder
+from fallow.formats.saved_format import refuse_newer_simulation
 from fallow.formats.scenarios.power_sections import PowerSection
 from fallow.formats.scenarios.scenario import Scenario, load_scenario
 from fallow.formats.scenarios.sections import (
@@ -39,6 +40,8 @@ ScenarioSource = Source | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Outcome:
+    """A simulation that has ended. Only `result` is public: the rest is in the files that `out` gets."""
+
     # What `fallow simulate --json` prints.
     result: dict[str, Any]
     schedule: Schedule
@@ -82,6 +85,7 @@ def simulate(
     scenario = load_scenario(source, settings)
     simulation, harvest, server = _built(scenario, scheduler, controller)
     if out is not None:
+        refuse_newer_simulation(Path(out))
         check_run_folder(Path(out), input_files(scenario), as_batsim)
     if as_batsim and simulation.energy:
         simulation.energy.log_switches()

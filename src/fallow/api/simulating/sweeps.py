@@ -44,6 +44,8 @@ Point = dict[str, str]
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep's campaign, its results, and the folder of its tables."""
+
     status: CampaignStatus
     # One for each point of the grid that has a result.
     rows: list[SweepRow]

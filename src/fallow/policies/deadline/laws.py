@@ -27,19 +27,19 @@ class SelfTuning:
     taken relative to the reference, which thus acts on the cap at once.
     """
 
-    settling: float = 6.0  # in stretches
+    settling_cycles: float = 6.0  # its cycle is a stretch
 
     cost_s: float = field(default=0.0, init=False)  # CPU seconds per unit of progress when the phase began
     loop: AdaptivePI | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        require_positive(settling=self.settling)
+        require_positive(settling_cycles=self.settling_cycles)
 
     def step(self, seen: RateObservation) -> float:
         if stretch := seen.stretch:
             cost_s = stretch.offered_core_s / stretch.progress
             if stretch.is_new_phase or self.loop is None:
-                self.cost_s, self.loop = cost_s, AdaptivePI.from_guess(FirstOrder(0.0, 1.0), self.settling)
+                self.cost_s, self.loop = cost_s, AdaptivePI.from_guess(FirstOrder(0.0, 1.0), self.settling_cycles)
                 self.loop.start(1.0)
             else:
                 relative_speed = self.loop.law.output * self.cost_s / cost_s
@@ -68,13 +68,13 @@ class OpenLoop:
 class FixedPI:
     """C(k) = C(k-1) + (kp + ki) E(k) - kp E(k-1), where E is the reference less S seen through (1-c)/(z-c).
 
-    Gains that are not given are placed for `settling` cycles of `period_s` and for `overshoot`.
+    Gains that are not given are placed for `settling_cycles` of `period_s` and for `overshoot`.
     """
 
     a: float
     b: float
     c: float = 0.3
-    settling: float = 10.0
+    settling_cycles: float = 10.0
     overshoot: float = 0.01
     kp: float | None = None
     ki: float | None = None
@@ -87,7 +87,7 @@ class FixedPI:
         require_fraction(a=self.a, c=self.c)
         require_positive(b=self.b, period_s=self.period_s)
         if self.kp is None or self.ki is None:
-            kp, ki = place_with_filter(FirstOrder(self.a, self.b), self.c, self.settling, self.overshoot)
+            kp, ki = place_with_filter(FirstOrder(self.a, self.b), self.c, self.settling_cycles, self.overshoot)
             self.kp, self.ki = kp if self.kp is None else self.kp, ki if self.ki is None else self.ki
         self.law, self.output_filter = PID(self.kp, self.ki), LowPass(self.c, value=0.0)
 
@@ -103,7 +103,9 @@ def place_with_filter(model: FirstOrder, c: float, settling_cycles: float, overs
     third_pole = 1 + model.a + c + p1
     if abs(third_pole) > math.sqrt(p2):
         cause = f"a PI cannot settle this model in {settling_cycles:g} cycles through a filter with c = {c:g}"
-        raise InputError(cause, "give a longer settling or a smaller c" if third_pole > 0 else "give a shorter one")
+        raise InputError(
+            cause, "give a longer settling_cycles or a smaller c" if third_pole > 0 else "give a shorter one"
+        )
     gain = model.b * (1 - c)
     kp = (p2 * third_pole - model.a * c) / gain
     return kp, (1 + p1 + p2) * (1 - third_pole) / gain

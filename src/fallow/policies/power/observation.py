@@ -51,6 +51,8 @@ class PowerObservation(Struct, frozen=True, gc=False):
 
 
 class PowerDecision(Struct, frozen=True, gc=False):
+    """Which nodes to switch, and what jobs may use."""
+
     # Out of `seen.idle` and `seen.asleep`. A job wakes the nodes that it is given, whatever the policy says.
     switch_off: int = 0
     switch_on: int = 0

@@ -47,5 +47,7 @@ class FlowDecision:
 
 
 class FlowPolicy(Protocol):
+    """Places a workflow's tasks on nodes. No I/O, no clock and no hidden randomness."""
+
     def step(self, seen: FlowObservation) -> FlowDecision:
         """Start only tasks whose parents are done, on nodes that have the cores free, and respect `FlowState.pin`."""

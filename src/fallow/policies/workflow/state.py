@@ -44,6 +44,8 @@ class ArrivedFlow:
 
 @dataclass(eq=False, slots=True)
 class FlowNode:
+    """A node that is ready for tasks. On a real cluster it is a bundle."""
+
     number: int
     cores: int
     free_cores: int

@@ -208,6 +208,9 @@ def test_a_bad_trace_is_refused(ranks, complaint):
         (CLUSTER.format('bb_bw="1GB"'), "p.xml:3: the bandwidth '1GB' is malformed"),
         (HOSTS + '\n<route src="a" dst="b"><link_ctn id="x"/></route>', "p.xml:4: unknown link 'x'"),
         (HOSTS + '\n<host id="a" speed="1f"/>', "p.xml:4: the name 'a' is used twice"),
+        (CLUSTER.format('cores="4"'), "p.xml:3: the attribute cores is not simulated"),
+        (POWERED.replace("<cluster", '<cluster pstate="1"'), "p.xml: n0 starts in pstate 1, in which it does not"),
+        (HOSTS.replace("1Gf", "0f,1Gf"), "p.xml: a starts in pstate 0, in which it does not compute"),
         (HOSTS + '<bypassRoute src="a" dst="b"/>', "<bypassRoute> is not simulated"),
     ],
 )
@@ -218,6 +221,13 @@ def test_what_a_platform_lacks_is_named(body, complaint):
 def test_delays_run_on_a_platform_whose_network_is_not_simulated():
     result = simulate(workload({}, p=delay(5)), {"platform.file": platform(HOSTS, "Vivaldi")}).result
     assert result["makespan_s"] == 5 and "'Vivaldi' is not simulated" in result["notes"][0]
+
+
+def test_disks_and_missing_routes_do_not_stop_jobs_that_only_compute():
+    hosts = platform(HOSTS + '<host id="d" speed="2Gf"><disk id="x" read_bw="1MBps" write_bw="1MBps"/></host>', "None")
+    settings = {"platform.file": hosts, "scheduler.placement": "local"}
+    result = simulate(workload({"res": 4}, p=homogeneous(1e9, 0)), settings).result
+    assert (result["makespan_s"], result["notes"]) == (1, ["p.xml:3: <disk> is not simulated, since no job uses it."])
 
 
 def test_a_parallel_task_needs_a_platform_and_its_own_number_of_hosts():
@@ -252,3 +262,24 @@ def test_cabinets_and_host_links_meet_at_their_zones_backbone():
     body += '<host_link id="b" up="l_UP" down="l_DOWN"/><backbone id="bb" bandwidth="1GBps" latency="2ms"/>'
     (run,) = runs(workload({"res": 3}, {"res": 4}, p=homogeneous(0, 1e8)), platform(body, "Cluster")).values()
     assert run.end_s == approx(0.008 + 2e8 / 50e6)
+
+
+def shaped(topology, parameters):
+    cluster = CLUSTER.format(f'topology="{topology}" topo_parameters="{parameters}"')
+    return platform(cluster.replace("0-3", "10-25").replace('"0s"', '"1ms"'))
+
+
+@pytest.mark.parametrize(
+    ("topology", "parameters", "end_s"),
+    [("TORUS", "4,2,2", 4.004), ("FAT_TREE", "3;4,2,2;1,2,2;3,1,2", 6.006), ("DRAGONFLY", "2,2;2,1;2,3;2", 10.007)],
+)
+def test_a_clusters_topology_loads_the_links_that_simgrid_does(topology, parameters, end_s):
+    """The times are those of the busiest link and the longest route among SimGrid 3.32's own routes."""
+    com = [1e8 * (i != j and (3 * i + j * j) % 5 == 0) for i in range(16) for j in range(16)]
+    jobs = workload({"res": 16}, p={"type": "parallel", "cpu": [0] * 16, "com": com})
+    assert ends(jobs, shaped(topology, parameters)) == approx([end_s])
+
+
+def test_a_local_placement_keeps_a_job_under_one_switch_of_a_fat_tree():
+    jobs = workload({"res": 3}, {"res": 2}, p=delay(1))
+    assert str(runs(jobs, shaped("FAT_TREE", "2;4,4;1,2;1,1"), {"scheduler.placement": "local"})["2"].cores) == "4-5"

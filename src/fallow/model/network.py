@@ -121,10 +121,16 @@ class Network:
             if zone.fabric:
                 key = zone, zone.fabric.numbers[host.name] // zone.fabric.topology.hosts_per_switch
             elif not zone.spokes:
-                near = (it for it in groups if isinstance(it, str) and len(self.route(it, host.name)) <= 2)
+                near = (it for it in groups if isinstance(it, str) and self._are_near(it, host.name))
                 key = next(near, host.name)
             groups.setdefault(key, []).append(number)
         return list(groups.values())
+
+    def _are_near(self, one: str, other: str) -> bool:
+        try:
+            return len(self.route(one, other)) <= 2
+        except InputError:
+            return False
 
     def _find_route(self, source: str, target: str) -> tuple[Link, ...]:
         ours, theirs = self._lineage(source), self._lineage(target)

@@ -1,4 +1,4 @@
-"""The routes of SimGrid's torus, fat-tree and dragonfly clusters. Hosts are numbered in the order of the radical."""
+"""The routes of SimGrid 3.32's tori, fat trees and dragonflies. Hosts are numbered in the order of the radical."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -68,11 +68,10 @@ class FatTree:
         """
         here, goal = _digits(source, self.children), _digits(target, self.children)
         top = 1 + max((level for level, digit in enumerate(goal) if digit != here[level]), default=0)
-        ports = _digits(target, [count * cables for count, cables in zip(self.parents, self.cables, strict=True)])
         for level in range(top):
-            cable, parent = divmod(ports[level], self.parents[level])
+            cable, parent = divmod(target // prod(self.parents[:level]), self.parents[level])
             yield Passage("limiter", (level, *here))
-            yield Passage("up", (level, *here, parent, cable))
+            yield Passage("up", (level, *here, parent, cable % self.cables[level]))
             here[level] = parent
         port = -1
         for level in reversed(range(top)):

@@ -21,6 +21,23 @@ _SEARCHED_ROUTINGS = ("floyd", "dijkstra", "dijkstracache")
 _SHARINGS = ("SHARED", "SPLITDUPLEX", "FULLDUPLEX", "FATPIPE")
 _ROLES = ("master", "storage", "compute_node", "")
 _MOST_LEFT_ASIDE = 100  # that are named
+# No job of Batsim's uses them.
+_DISK_TAGS = ("disk", "storage", "storage_type", "mount")
+_ROUTE_KEYS = "src dst gw_src gw_dst symmetrical"
+_CABINET_KEYS = "id prefix suffix radical speed bw lat"
+_KEYS = {
+    "zone": "id routing",
+    "AS": "id routing",
+    "host": "id speed core pstate coordinates",
+    "router": "id coordinates",
+    "link": "id bandwidth latency sharing_policy",
+    "backbone": "id bandwidth latency",
+    "cabinet": _CABINET_KEYS,
+    "cluster": f"{_CABINET_KEYS} core pstate sharing_policy topology topo_parameters router_id limiter_link"
+    " bb_bw bb_lat bb_sharing_policy loopback_bw loopback_lat",
+    **dict.fromkeys(_ROUTE_TAGS, _ROUTE_KEYS),
+    "host_link": "id up down",
+}
 
 
 @dataclass
@@ -71,6 +88,7 @@ class _Reader:
         self.notes: list[str] = []
         self._network = Network(file)
         self._hosts: list[Host] = []
+        self._causes: set[str] = set()
         # The way up and the way down, which are one link unless it is split.
         self._links: dict[str, tuple[Link, Link]] = {}
         self._routes: list[tuple[_Element, Zone]] = []
@@ -100,9 +118,9 @@ class _Reader:
 
     def _read_one(self, element: _Element, zone: Zone) -> None:
         tag, attributes = element.tag, element.attributes
-        for key in attributes:
-            if key.endswith("_file"):
-                self._leave_aside(element, f"the attribute {key}")
+        for key in attributes if tag in _KEYS else ():
+            if key not in _KEYS[tag].split() and (key, attributes[key]) != ("state", "ON"):
+                self._leave_aside(element, f"the attribute {key[:40]}")
         if tag in ("zone", "AS"):
             routing = attributes.get("routing", "Full")
             if routing.lower() not in ("full", "none", "cluster", *_SEARCHED_ROUTINGS):
@@ -237,7 +255,12 @@ class _Reader:
 
     def _leave_aside(self, element: _Element, what: str) -> None:
         cause, unsupported = f"{what} is not simulated", self._network.unsupported
-        if len(unsupported) < _MOST_LEFT_ASIDE and all(error.cause != cause for error in unsupported):
+        if cause in self._causes or len(self._causes) >= _MOST_LEFT_ASIDE:
+            return
+        self._causes.add(cause)
+        if element.tag in _DISK_TAGS:
+            self.notes.append(f"{self._network.file}:{element.line}: {cause}, since no job uses it.")
+        else:
             remedy = "describe the platform without it, or use delay profiles"
             unsupported.append(InputError(cause, remedy, path=self._network.file, line=element.line))
 

@@ -1,6 +1,7 @@
 """A running sensor, and the reading that its latest samples add up to."""
 
 import math
+import re
 import threading
 import time
 from collections import deque
@@ -14,6 +15,7 @@ from fallow.model.sensor import SensorChoice
 from fallow.model.units import format_duration
 
 _LAGS_S = {"latency": 0.0, "loadavg": LOAD_LAG_S, "pressure": 10.0, "prometheus": LOAD_LAG_S, "command": 0.0}
+_LOAD_METRIC = re.compile(r"node_load1(?![0-9])")
 _UNITS = {"latency": " ms", "pressure": "%"}
 _PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 20, 0.03
 # Nobody notices a write that is this quick, however much quicker it could be.
@@ -95,7 +97,9 @@ class Sensor:
             reference = max(_HARMLESS_MS, choice.reference * baseline_ms)
             if felt_s := _with_held_up_s(latencies_s, self._period_s):
                 slow_share = sum(1e3 * it > reference for it in felt_s) / len(felt_s)
-        is_average = choice.kind == "loadavg" or (choice.kind == "prometheus" and "node_load1" in choice.target)
+        is_average = choice.kind == "loadavg" or (
+            choice.kind == "prometheus" and bool(_LOAD_METRIC.search(choice.target))
+        )
         lag_s = lag_of(choice)
         return Reading(
             load=load,

@@ -21,6 +21,11 @@ _NOT_WITH_A_SOCKET = ("harvest", "campaign", "power", "node_power", "failure", "
 def network_to_run_on(scenario: Scenario, workload: Workload, platform: Platform) -> Network | None:
     """None if each job's run time and power are known beforehand, which is much faster to simulate."""
     network, kills = platform.network, scenario.section(WorkloadSection).overrun == "kill"
+    for host in network.hosts[: network.compute_hosts] if network and not scenario.has("protocol") else ():
+        is_stopped = any(host.flops_per_s) and not host.flops_per_s[host.pstate]
+        if is_stopped or host.pstate in host.sleep_states:
+            cause = f"{host.name} starts in pstate {host.pstate}, in which it does not compute"
+            raise InputError(cause, "give it another, or use an external scheduler", path=network and network.file)
     if workload.has_run_times:
         if not (network and kills and any(host.wattages for host in network.hosts)):
             return None

@@ -48,5 +48,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

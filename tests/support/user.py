@@ -13,13 +13,17 @@ from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import asdict
 
+from fallow.api.campaigns.watching import status_in
+from fallow.model.errors import FallowError
+from fallow.store.home import Home
 from support import oar
 from support.waiting import ask_operator, until
 
 FALLOW = [sys.executable, "-m", "fallow"]
 # Waits for the file `go`, so that a test decides when tasks end.
-GATED = "echo {} >>starts; until [ -e go ]; do sleep 0.1; done"
+GATED = "echo {} >>starts; until [ -e go ]; do sleep 0.2; done"
 
 
 class User:
@@ -84,8 +88,11 @@ class User:
         return json.loads(self.fallow(*arguments, "--json", **options).stdout)
 
     def counts(self, name="c"):
-        done = self.fallow("status", name, "--json", status=None)
-        return Counter() if done.returncode else Counter(json.loads(done.stdout)["tasks"])
+        """Read in this process, since tests ask over and over."""
+        try:
+            return Counter(asdict(status_in(Home(self.home, self.home), name).tasks))
+        except FallowError:
+            return Counter()
 
     def attempts(self, name="c"):
         return {task["id"]: task["attempts"] for task in self.json("tasks", name)}

@@ -13,7 +13,7 @@ import pytest
 
 from fallow import InputError
 from fallow.formats.parameters import from_product
-from fallow.formats.results import spreadsheet_safe
+from fallow.formats.safe_csv import spreadsheet_safe
 from fallow.formats.text import numbered_lines
 from fallow.model import limits
 from support.parsers import PARSERS

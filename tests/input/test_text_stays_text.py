@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from fallow.formats.results import spreadsheet_safe
+from fallow.formats.safe_csv import spreadsheet_safe
 from fallow.simulation import simulate, simulate_flow
 from support.user import FALLOW
 

@@ -11,7 +11,7 @@ from fallow.cli.arguments import JsonFlag
 from fallow.cli.completing import cluster_names
 from fallow.cli.findings import show_findings
 from fallow.cli.output import EXIT_FAILED, show, show_json
-from fallow.model.errors import InputError
+from fallow.model.errors import placed_at
 from fallow.model.settings import as_period_s
 from fallow.model.units import counted
 
@@ -33,10 +33,8 @@ def doctor(
     """Say what this machine and its clusters allow, and what to do about the rest."""
     from fallow.api.doctor.examining import examine
 
-    try:
+    with placed_at("--timeout"):
         timeout_s = as_period_s(timeout or ("2m" if job else "15s"))
-    except InputError as error:
-        raise error.at("--timeout") from None
     try:
         sections = examine(clusters or (), timeout_s=timeout_s, submits=job)
     finally:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fallow.cli.output import say
-from fallow.model.errors import InputError
+from fallow.model.errors import placed_at
 from fallow.model.units import format_size, parse_size_bytes
 
 if TYPE_CHECKING:
@@ -30,10 +30,8 @@ def on_a_file_system(
     from fallow.api.identify.load_gains import load_parameters
     from fallow.report.identification import Identification
 
-    try:
+    with placed_at("--write"):
         task_bytes = parse_size_bytes(write or "0")
-    except InputError as error:
-        raise error.at("--write") from None
     say(plan.describe())
     confirm()
     slowdown = run_ramp(plan, lambda it: say(f"{format_size(it.bytes_per_s)}/s: writes take {1e3 * it.write_s:.3g} ms"))

@@ -1,10 +1,9 @@
 """The rows of Batsim's `out_jobs.csv`."""
 
-import re
 from collections.abc import Mapping
 from math import inf
 
-from fallow.formats.results import spreadsheet_safe
+from fallow.formats.safe_csv import cell
 from fallow.model.jobs import COMPLETED, LoggedJob, Run
 from fallow.model.power_record import PowerRecord
 
@@ -13,12 +12,6 @@ JOB_COLUMNS = (
     "starting_time,execution_time,finish_time,waiting_time,turnaround_time,stretch,allocated_resources,"
     "consumed_energy,metadata"
 )
-_NEEDS_QUOTES = re.compile('[,"\r\n]')
-
-
-def cell(text: str) -> str:
-    text = str(spreadsheet_safe(text))
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def job_line(run: Run, power: PowerRecord | None, metadata: Mapping[str, str]) -> str:

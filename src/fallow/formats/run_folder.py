@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fallow.formats.batsim.outputs import BATSIM_FILES, has_our_batsim_files, write_batsim_files
-from fallow.formats.job_rows import JOB_COLUMNS, cell, job_line
+from fallow.formats.job_rows import JOB_COLUMNS, job_line
 from fallow.formats.power_files import HORIZON_FILE, POWER_FILE, write_power_files
+from fallow.formats.safe_csv import cell
 from fallow.formats.text import numbered_lines
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError

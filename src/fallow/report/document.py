@@ -1,21 +1,19 @@
 """The report on one or several simulations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from fallow.formats.writing import replacing
-from fallow.model.errors import InputError
-from fallow.model.units import format_duration
-from fallow.report.drawing import Period, house_style, image_bytes
+from fallow.report.drawing import Period, house_style, save_plot, zoomed
 from fallow.report.energy_plots import draw_node_states, draw_power
 from fallow.report.figures import PARTITION_HEADER, headline_figures, partition_rows
 from fallow.report.gantt import draw_gantt
 from fallow.report.harvest_plots import draw_control, draw_harvest
 from fallow.report.load_plot import draw_server_load
-from fallow.report.page import Page
+from fallow.report.page import Page, all_keys, side_by_side
 from fallow.report.plots import draw_distributions, draw_holes, draw_load
 from fallow.report.runs import SavedRun
 
@@ -103,13 +101,6 @@ def period_of(runs: Sequence[SavedRun], from_s: float | None, length_s: float | 
     return zoomed(first_s, last_s, from_s, length_s)
 
 
-def zoomed(first_s: float, last_s: float, from_s: float | None, length_s: float | None) -> Period:
-    if from_s is not None and from_s >= last_s:
-        raise InputError(f"the plots end at {format_duration(last_s)}", "give an earlier time", path="--from")
-    first_s = first_s if from_s is None else from_s
-    return Period(first_s, max(first_s + 0.001, first_s + length_s if length_s else last_s))
-
-
 def write_document(runs: Sequence[SavedRun], period: Period, path: Path, plots_folder: Path, plot_format: str) -> None:
     page = Page(f"Simulation: {runs[0].name}" if len(runs) == 1 else f"Comparison of {len(runs)} simulations")
     header = ["", *(run.name for run in runs)] if len(runs) > 1 else []
@@ -129,30 +120,10 @@ def write_document(runs: Sequence[SavedRun], period: Period, path: Path, plots_f
         file.write(page.html())
 
 
-def save_plot(figure: Figure, path: Path) -> bytes:
-    """Save in the format of the path's ending, and return a PNG for the page."""
-    png = image_bytes(figure, "png")
-    with replacing(path) as file:
-        file.buffer.write(png if path.suffix == ".png" else image_bytes(figure, path.suffix[1:]))
-    return png
-
-
-def _keys(tables: Sequence[Mapping[str, str]]) -> list[str]:
-    """Those of all tables, each after the one that it follows in its own."""
-    keys: list[str] = []
-    for table in tables:
-        position = 0
-        for key in table:
-            if key not in keys:
-                keys.insert(position, key)
-            position = keys.index(key) + 1
-    return keys
-
-
 def figure_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
     """The settings in which the runs differ, then their figures: a label, and a value for each run."""
     settings = _settings(runs)
-    differing = [name for name in _keys(settings) if len({values.get(name) for values in settings}) > 1]
+    differing = [name for name in all_keys(settings) if len({values.get(name) for values in settings}) > 1]
     return side_by_side(
         [
             {name: Path(values.get(name, "-")).name for name in differing} | headline_figures(run.result)
@@ -167,7 +138,3 @@ def setting_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
 
 def _settings(runs: Sequence[SavedRun]) -> list[dict[str, str]]:
     return [{name: str(value) for name, value in run.settings.items()} for run in runs]
-
-
-def side_by_side(tables: Sequence[Mapping[str, str]]) -> list[list[str]]:
-    return [[key, *(table.get(key, "-") for table in tables)] for key in _keys(tables)]

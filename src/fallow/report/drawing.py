@@ -5,12 +5,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fallow.formats.writing import replacing
+from fallow.model.errors import InputError
+from fallow.model.units import format_duration
 from fallow.report.runs import Floats
 
 WIDTH_INCHES = 11.0
@@ -85,3 +89,18 @@ def image_bytes(figure: Figure, format_name: str) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format=format_name, dpi=130, metadata={"Date": None} if format_name == "svg" else None)
     return image.getvalue()
+
+
+def zoomed(first_s: float, last_s: float, from_s: float | None, length_s: float | None) -> Period:
+    if from_s is not None and from_s >= last_s:
+        raise InputError(f"the plots end at {format_duration(last_s)}", "give an earlier time", path="--from")
+    first_s = first_s if from_s is None else from_s
+    return Period(first_s, max(first_s + 0.001, first_s + length_s if length_s else last_s))
+
+
+def save_plot(figure: Figure, path: Path) -> bytes:
+    """Save in the format of the path's ending, and return a PNG for the page."""
+    png = image_bytes(figure, "png")
+    with replacing(path) as file:
+        file.buffer.write(png if path.suffix == ".png" else image_bytes(figure, path.suffix[1:]))
+    return png

@@ -1,7 +1,7 @@
 """Self-contained HTML pages. All text is escaped here, and nowhere else."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
 _STYLE = """
@@ -54,3 +54,19 @@ class Page:
             + "\n".join(self._parts)
             + "\n</body>\n</html>\n"
         )
+
+
+def side_by_side(tables: Sequence[Mapping[str, str]]) -> list[list[str]]:
+    return [[key, *(table.get(key, "-") for table in tables)] for key in all_keys(tables)]
+
+
+def all_keys(tables: Sequence[Mapping[str, str]]) -> list[str]:
+    """Those of all tables, each after the one that it follows in its own."""
+    keys: list[str] = []
+    for table in tables:
+        position = 0
+        for key in table:
+            if key not in keys:
+                keys.insert(position, key)
+            position = keys.index(key) + 1
+    return keys

@@ -10,14 +10,13 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
+from fallow.formats.safe_csv import write_table
 from fallow.formats.writing import replacing
 from fallow.model.units import counted
 from fallow.policies.power.thesis_grid import FAMILIES, KEYS, family_of
-from fallow.report.document import save_plot
-from fallow.report.drawing import colour_of, house_style, new_figure, shortened
+from fallow.report.drawing import colour_of, house_style, new_figure, save_plot, shortened
 from fallow.report.page import Page
 from fallow.report.sweep import PAGE_FILE, RUNS_FILE
-from fallow.report.sweep_document import write_csv
 
 MONTHS_FILE = "months.csv"
 _FIGURES = ("joules", "mean_wait_s", "mean_bounded_slowdown", "switches")
@@ -182,12 +181,12 @@ def _write_tables(folder: Path, runs: Sequence[GridRun]) -> None:
         return [run.log, family_of(run.setting), *map(run.setting.get, KEYS)]
 
     figures = (*_FIGURES, "jobs", "jobs_waiting_for_boot")
-    write_csv(
+    write_table(
         folder / RUNS_FILE,
         ["log", "family", *KEYS, *figures],
         [[*named(run), *map(run.whole.get, figures)] for run in runs],
     )
-    write_csv(
+    write_table(
         folder / MONTHS_FILE,
         ["log", "family", *KEYS, "month", *figures[:-1]],
         [

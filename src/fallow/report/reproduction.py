@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from fallow.formats.writing import replacing
-from fallow.report.document import save_plot
-from fallow.report.drawing import colour_of, house_style, new_figure
+from fallow.report.drawing import colour_of, house_style, new_figure, save_plot
 from fallow.report.page import Page
 
 PUBLISHED, OURS = "published", "fallow"

@@ -1,6 +1,5 @@
 """A sweep's files: its tables, its trade-off plot and its page."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-from fallow.formats.results import spreadsheet_safe
+from fallow.formats.safe_csv import write_table
 from fallow.formats.writing import replacing
-from fallow.report.document import save_plot
-from fallow.report.drawing import colour_of, house_style, new_figure, shortened
+from fallow.report.drawing import colour_of, house_style, new_figure, save_plot, shortened
 from fallow.report.metrics import metrics_of
 from fallow.report.page import Page
 from fallow.report.sweep import (
@@ -41,12 +39,12 @@ def write_sweep(
     plot_format: str,
 ) -> None:
     settings, names = list(rows[0].point), list(rows[0].estimates)
-    write_csv(
+    write_table(
         folder / RUNS_FILE,
         [*settings, "seed", *names],
         [[*run.point.values(), run.seed, *map(dict(metrics_of(run.result)).get, names)] for run in runs],
     )
-    write_csv(
+    write_table(
         folder / TABLE_FILE,
         [*settings, "runs", *(name + suffix for name in names for suffix in ("", "_ci_low", "_ci_high"))],
         [[*row.point.values(), row.runs, *(b for name in names for b in row.estimates[name].bounds)] for row in rows],
@@ -115,9 +113,3 @@ def _label_axis(axis: Axis, name: str) -> None:
     axis.set_major_formatter(
         PercentFormatter(1) if is_share(name) else FuncFormatter(lambda value, _: f"{value:,.10g}")
     )
-
-
-def write_csv(path: Path, header: list[str], rows: list[list[Any]]) -> None:
-    with replacing(path) as file:
-        cells = (map(spreadsheet_safe, row) for row in (header, *rows))
-        csv.writer(file, lineterminator="\n").writerows(cells)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fallow.api.campaigns.per_cluster import as_overrides
 from fallow.formats.task_sources import SOURCE_CHECKS, SOURCES, as_path, from_folder
-from fallow.model.errors import InputError
+from fallow.model.errors import InputError, placed_at
 from fallow.model.plugins import anchored
 from fallow.model.settings import (
     DRIVER_MODES,
@@ -119,10 +119,8 @@ class CampaignOptions:
         checked = {}
         for name in _NAMES:
             if (value := getattr(self, name)) is not None:
-                try:
+                with placed_at(f"--{name.replace('_', '-')}"):
                     checked[name] = _CHECKS[name](value)
-                except InputError as error:
-                    raise error.at(f"--{name.replace('_', '-')}") from None
         return checked
 
 

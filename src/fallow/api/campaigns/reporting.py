@@ -13,7 +13,7 @@ from fallow.api.simulating.reports import check_plot_format, page_and_plots
 from fallow.model.campaign import Outcome
 from fallow.model.errors import InputError
 from fallow.report.campaign_document import write_campaign_document
-from fallow.report.document import zoomed
+from fallow.report.drawing import zoomed
 from fallow.report.harvested import FAILED, USEFUL, WASTED, Control, Harvested, Work
 
 # Any other outcome is an interruption, which wastes what no checkpoint saved.

@@ -14,7 +14,7 @@ from fallow.formats.jdl import Jdl, parameter_lines, parse_ruby_json, with_uniqu
 from fallow.formats.parameters import from_values
 from fallow.formats.site import read_site, site_file
 from fallow.model.campaign import CampaignSpec, cluster_name
-from fallow.model.errors import InputError
+from fallow.model.errors import InputError, placed_at
 from fallow.model.status import CampaignStatus
 from fallow.runner.worklist import EPILOGUE
 from fallow.store import cigri, journal
@@ -40,10 +40,8 @@ def submit(text: str, source: str = "the description", folder: str | None = None
 def add_tasks(number: int, text: str, source: str = "the tasks", *, base: str = "") -> Document:
     """`text` is a JSON array of parameter lines. A campaign that has ended goes on, and a paused one stays so."""
     home, spec = Home.find(), spec_of(number)
-    try:
+    with placed_at(source):
         added = parameter_lines(parse_ruby_json(text, source))
-    except InputError as error:
-        raise error.at(source) from None
     if watching.status_in(home, spec.name).state == "cancelled":
         raise InputError(f"campaign {number} is cancelled", f"first run `griddel -r {number}`")
     stored = ((None, row[0]) for row in TaskList(home.campaigns / spec.name, spec.parts).rows())

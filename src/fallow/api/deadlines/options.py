@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from fallow.live.deadline.order import ACTUATORS
-from fallow.model.errors import InputError, unknown_name
+from fallow.model.errors import InputError, placed_at, unknown_name
 from fallow.model.moments import check_deadline_s, parse_moment
 from fallow.model.units import parse_duration_s, parse_size_bytes
 
@@ -107,10 +107,8 @@ class DeadlineOptions:
 
 
 def _parsed(flag: str, parse: Callable[..., _T], value: object, *more: Any) -> _T:
-    try:
+    with placed_at(flag):
         return parse(str(value), *more)
-    except InputError as error:
-        raise error.at(flag) from None
 
 
 def _number(text: str) -> float:

@@ -71,8 +71,7 @@ def draw_workflow(workflow: Workflow, path: Path) -> None:
         with replacing(path) as file:
             file.write(as_dot(workflow))
     elif path.suffix.lower() in (".png", ".svg"):
-        from fallow.report.document import save_plot
-        from fallow.report.drawing import house_style
+        from fallow.report.drawing import house_style, save_plot
         from fallow.report.flows.picture import draw_graph
 
         with house_style():

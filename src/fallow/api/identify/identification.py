@@ -15,9 +15,8 @@ from fallow.control.recording import Recording
 from fallow.control.tuning import Tuned, tune_pid
 from fallow.formats.recordings import Recorded, read_recording
 from fallow.formats.text import Source
-from fallow.model.errors import InputError
-from fallow.report.document import save_plot
-from fallow.report.drawing import house_style
+from fallow.model.errors import InputError, placed_at
+from fallow.report.drawing import house_style, save_plot
 from fallow.report.identification import Identification, Identified, draw_identification
 from fallow.report.slowdown import draw_slowdown
 
@@ -85,11 +84,9 @@ def fit_and_tune(
             cause = f"another file already steps the {min(repeated)}"
             raise InputError(cause, "give a second recording of it with --validation", path=recorded.name)
         other = others.pop(next(iter(by_role)), None) if len(by_role) == 1 == len(others) else None
-        try:
+        with placed_at(recorded.name):
             held_out = 0.5 if is_staircase else 0.3
             fits = fit_aligned(list(by_role.values()), other, held_out=held_out, is_plain=is_staircase)
-        except InputError as error:
-            raise error.at(recorded.name) from None
         cycle_s = cycle_s or (DEFAULT_CYCLE_S if recorded.are_times_cycles else fits[0].scored.period_s)
         for role, aligned in zip(by_role, fits, strict=True):
             models[role] = Identified(_per_cycle(aligned.fit.model, cycle_s), aligned)
@@ -127,10 +124,8 @@ def _on_grid(recorded: Recorded, cycle_s: float | None) -> dict[str, Recording]:
         raise InputError(f"the {' and the '.join(recorded.drives)} stay at 0", "record a step", path=recorded.name)
     unit_s = (cycle_s or DEFAULT_CYCLE_S) if recorded.are_times_cycles else 1.0
     times_s = [time * unit_s for time in recorded.times]
-    try:
+    with placed_at(recorded.name):
         return {role: Recording.from_ticks(times_s, values, recorded.outputs) for role, values in drives.items()}
-    except InputError as error:
-        raise error.at(recorded.name) from None
 
 
 def _per_cycle(model: FirstOrder, cycle_s: float) -> FirstOrder:
@@ -154,10 +149,8 @@ def _tune(
     model: FirstOrder, settling_s: float | None, overshoot: float, notes: list[str], is_cluster: bool
 ) -> Tuned[PID] | None:
     if settling_s is not None:
-        try:
+        with placed_at("--settling"):
             return tune_pid(model, settling_s, overshoot)
-        except InputError as error:
-            raise error.at("--settling") from None
     # A cluster is a first order only roughly: tasks end after a delay. A loop much faster than that would ring.
     own_cycles = -4 / math.log(model.a) if is_cluster and 0 < model.a < 1 else 0.0
     for cycles in _SETTLING_CYCLES:

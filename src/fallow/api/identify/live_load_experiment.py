@@ -12,7 +12,7 @@ from fallow.control.plants import FirstOrder
 from fallow.formats.site import read_site, site_file
 from fallow.live.sensors import ramp
 from fallow.live.sensors.sensor import Sensor, lag_of
-from fallow.model.errors import FallowError, InputError
+from fallow.model.errors import FallowError, InputError, placed_at
 from fallow.model.sensor import SensorChoice, split_sensor
 from fallow.model.units import format_duration, format_size
 from fallow.report.slowdown import Level, Slowdown, ninth_decile
@@ -47,10 +47,8 @@ def plan_ramp(folder: str, cluster: str, sensor: str | None, most_slowdown: floa
     if settings.ssh:
         raise InputError("this writes from the host that it runs on", f"run it on {settings.ssh}", path="--protect")
     text = sensor or settings.sensor
-    try:
+    with placed_at("--sensor"):
         kind, target = split_sensor(f"latency:{folder}" if text in ("", "none") else text)
-    except InputError as error:
-        raise error.at("--sensor") from None
     lag_s = None if sensor else settings.sensor_lag_s
     choice = SensorChoice(kind=kind, target=target, reference=most_slowdown, lag_s=lag_s, cycle_s=1.0)
     cycle_s = settings.cycle_s or open_scheduler(settings).default_cycle_s

@@ -1,6 +1,5 @@
 """The files that a simulation of workflows leaves, from which `fallow report` draws it."""
 
-import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from fallow.formats.json import parse_json
-from fallow.formats.results import spreadsheet_safe
 from fallow.formats.run_folder import RESULT_FILE, TASKS_FILE, read_columns
+from fallow.formats.safe_csv import write_table
 from fallow.formats.text import read_text
 from fallow.formats.writing import plain_number, replacing
 from fallow.model.errors import InputError
@@ -106,10 +105,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[str | float]]) -> None:
-    with replacing(path) as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows([spreadsheet_safe(it) if isinstance(it, str) else plain_number(it) for it in r] for r in rows)
+    write_table(path, header, ([it if isinstance(it, str) else plain_number(it) for it in row] for row in rows))
 
 
 def _read_rows(

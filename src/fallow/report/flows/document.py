@@ -8,11 +8,10 @@ from fallow.formats.flows.folder import SIMULATE_AGAIN, SavedFlowRun, read_flow_
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
 from fallow.model.units import format_duration
-from fallow.report.document import save_plot, side_by_side, zoomed
-from fallow.report.drawing import house_style
+from fallow.report.drawing import house_style, save_plot, zoomed
 from fallow.report.flows.metrics import flow_figures
 from fallow.report.flows.plots import draw_data_moved, draw_flow_gantt, draw_nodes_held
-from fallow.report.page import Page
+from fallow.report.page import Page, side_by_side
 from fallow.report.runs import run_names
 
 _MOST_WORKFLOWS_LISTED = 200

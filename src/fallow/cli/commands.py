@@ -27,6 +27,7 @@ _COMMAND_MODULES = (
     "reporting",
     "estimating",
     "identifying",
+    "reproducing",
     "flows",
     "deadline",
     "power",

@@ -117,10 +117,10 @@ class Panel(NamedTuple):
     reference: float | None = None
 
 
-def draw_panels(rows: Sequence[Sequence[Panel]], x_label: str, y_label: str) -> Figure:
-    """Signals over time. A label has the same colour in every panel, and a row shares its scale."""
+def draw_panels(rows: Sequence[Sequence[Panel]], x_label: str, y_label: str, *, has_one_scale: bool = False) -> Figure:
+    """Signals over time. A label has the same colour in every panel."""
     figure = new_figure(0.8 + (2.6 if len(rows) < 3 else 1.5) * len(rows))
-    grid = figure.subplots(len(rows), len(rows[0]), sharey="row", squeeze=False)
+    grid = figure.subplots(len(rows), len(rows[0]), sharex=True, sharey=has_one_scale, squeeze=False)
     labels = list(dict.fromkeys(label for row in rows for panel in row for label in panel.lines))
     legend = {}
     for row, row_axes in zip(rows, grid, strict=True):
@@ -132,7 +132,8 @@ def draw_panels(rows: Sequence[Sequence[Panel]], x_label: str, y_label: str) -> 
             axes.set_title(panel.title)
             axes.margins(x=0)
             axes.grid(axis="y")
-        row_axes[0].set(ylabel=y_label, ylim=(0, None))
+    for axes in grid[:, 0]:
+        axes.set(ylabel=y_label, ylim=(0, None))
     for axes in grid[-1]:
         axes.set_xlabel(x_label)
     figure.legend(list(legend.values()), list(legend), loc="outside upper right", ncols=len(legend))

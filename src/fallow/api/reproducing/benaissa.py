@@ -26,7 +26,9 @@ ELASTIC_FIGURES = {
 }
 _WORLD = FlowWorld(4, 8, BANDWIDTH_BYTES_PER_S)
 _PUBLISHED_GAIN = 0.08
-_DAYS, _LENGTHS = 2, ("1m", "10m", "1h")
+# Each task is a job, so short ones get fewer days.
+_DAYS_BY_LENGTH = {"1m": 1, "10m": 2, "1h": 7}
+_CONTROLLERS = ("tap", "cigri", "queue-pi", "auto")
 _SNAPSHOT_S, _STARTUP_S = 30.0, 60.0
 
 
@@ -48,21 +50,18 @@ def reproduce(given: Given) -> Reproduction:
 
 
 def queue_pi(given: Given) -> Reproduction:
-    windows, found = windows_of(given.traces, _DAYS, MOST_HARVESTED_CORES), Reproduction()
-    controllers = ("tap", "cigri", "queue-pi", "auto")
-    usage = {
-        (window.name, length, name): harvested(window, name, length)["usage"]
-        for window, length, name in given.each(list(product(windows, _LENGTHS, controllers)))
-    }
-    columns = [*(Column(name, name) for name in controllers), Column("gain", "queue-pi over tap", "{:+.1%}")]
-    gains = []
-    for window in windows:
-        rows = [Row("Unknown tasks", PUBLISHED, [*[None] * len(controllers), _PUBLISHED_GAIN])]
-        for length in _LENGTHS:
-            own = {name: usage[window.name, length, name] for name in controllers}
-            gains.append(own["queue-pi"] / own["tap"] - 1 if own["tap"] else 0.0)
-            rows.append(Row(f"{length} tasks", OURS, [*own.values(), gains[-1]]))
-        found.tables.append(Table(f"Tasks' usage of the cluster: {window.name}", columns, rows, "section 5.2"))
+    cases = [
+        (window, length)
+        for length, days in _DAYS_BY_LENGTH.items()
+        for window in windows_of(given.traces, days, MOST_HARVESTED_CORES)
+    ]
+    rows, gains = [Row("Unknown tasks", PUBLISHED, [*[None] * len(_CONTROLLERS), _PUBLISHED_GAIN])], []
+    for window, length in given.each(cases):
+        usage = {name: harvested(window, name, length)["usage"] for name in _CONTROLLERS}
+        gains.append(usage["queue-pi"] / usage["tap"] - 1 if usage["tap"] else 0.0)
+        rows.append(Row(f"{length} tasks, {window.name}", OURS, [*usage.values(), gains[-1]]))
+    columns = [*(Column(name, name) for name in _CONTROLLERS), Column("gain", "PI over tap", "{:+.1%}")]
+    found = Reproduction([Table("The tasks' usage of the cluster", columns, rows, "section 5.2")])
     reached = sum(gain >= _PUBLISHED_GAIN for gain in gains)
     evidence = (
         f"It gains that much in {reached} of these {len(gains)} cases: from {min(gains):+.0%} to {max(gains):+.0%}."
@@ -71,7 +70,8 @@ def queue_pi(given: Given) -> Reproduction:
     found.claims.append(Claim(claim, "section 5.2", 2 * reached > len(gains), evidence))
     found.differences.append(
         "The report takes the 8% from Stahl and others (2018), and gives no workload. It is read here as relative to"
-        " the tasks' usage under the tap of the papers. cigri is the tap that CiGri 3.2.1 ships."
+        " the tasks' usage under the tap of the papers. cigri is the tap that CiGri 3.2.1 ships. The cluster starts"
+        " each window empty."
     )
     found.differences += [] if given.traces else [STAND_IN_NOTE]
     return found

@@ -83,7 +83,9 @@ def reproduce(given: Given) -> Reproduction:
     ]
     title = "Time overloaded and cluster usage, with 2,000 tasks on 100 nodes and a reference of 3"
     panels = [_panels(name, both) for name, both in runs.items()]
-    plot = Plot("load", "The file server's load", lambda: draw_panels(panels, "Time (minutes)", "Load"))
+    plot = Plot(
+        "load", "The file server's load", lambda: draw_panels(panels, "Time (minutes)", "Load", has_one_scale=True)
+    )
     return Reproduction([Table(title, _COLUMNS, rows, _SOURCE)], _claims(ours), list(_DIFFERENCES), [plot])
 
 

@@ -35,6 +35,7 @@ _DAYS, _LENGTHS, _CONTROLLERS = 7, ("10m", "1h"), ("usage-pi", "feedforward", "a
 
 
 def reproduce(given: Given) -> Reproduction:
+    # First, so that a bad log is refused at once.
     loop = closed_loop(given)
     return models() + overload() + loop
 
@@ -54,8 +55,8 @@ def models() -> Reproduction:
     claim = Claim(
         "up to 40 jobs, the output follows both the tasks and the normal jobs linearly",
         "section 4.2",
-        all(abs(gain - 1) < _LINEAR_ERROR for gain in gains),
-        "The static gains are {:.3f} and {:.3f}.".format(*gains),
+        all(ours[role]["fit_percent"] > 100 * (1 - _LINEAR_ERROR) for role in _MODELS),
+        "Linear models fit them, with static gains of {:.3f} and {:.3f}.".format(*gains),
     )
     differences = [
         "The thesis measured a real OAR on Grid'5000. The simulated cluster starts a task in 2 s and a normal job at"
@@ -110,7 +111,8 @@ def closed_loop(given: Given) -> Reproduction:
             "feed-forward from the Gantt chart would keep tasks from being killed",
             "chapter 5",
             with_it < without,
-            f"Over these runs, kills waste {with_it:,.0f} core-hours with it and {without:,.0f} without.",
+            f"Over these runs, kills waste {with_it:,.0f} core-hours with it and {without:,.0f} without"
+            f" ({with_it / (without or 1) - 1:+.0%}).",
         )
     )
     found.differences.append(

@@ -9,6 +9,7 @@ from fallow.api.reproducing.publications import SOURCES
 from fallow.api.simulating.simulations import simulate
 from fallow.formats.scenarios.scenario import load_scenario
 from fallow.model.errors import InputError
+from fallow.model.units import counted
 from fallow.sim.building import workload_and_platform
 
 _DAY_S = 86400
@@ -45,7 +46,7 @@ def windows_of(logs: Sequence[Path], days: int, most_cores: int) -> list[Window]
             "generator": {"jobs": _STAND_IN_JOBS_A_DAY * days, **_STAND_IN_JOBS},
             "workload": {"length": f"{days}d"},
         }
-        return [Window(f"{days} days of generated jobs", generated)]
+        return [Window(f"{counted(days, 'day')} of generated jobs", generated)]
     windows = []
     for log in logs:
         workload, platform, _ = workload_and_platform(load_scenario({"workload": {"file": str(log)}}))

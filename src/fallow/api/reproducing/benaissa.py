@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fallow.api.flows.simulating import simulate_world, workflow_of
 from fallow.api.reproducing.publications import SOURCES, Given
-from fallow.api.reproducing.windows import MOST_HARVESTED_CORES, STAND_IN_NOTE, harvested, windows_of
+from fallow.api.reproducing.windows import MOST_HARVESTED_CORES, harvested, owning_up, windows_of
 from fallow.model.flow_run import FlowWorld
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 from fallow.policies.workflow.choice import FlowPolicyOptions
@@ -36,7 +36,7 @@ def reproduce(given: Given) -> Reproduction:
     workflows = [workflow_of(path) for path in given.workflows] or [
         layered_workflow(layers, width) for layers, width in ((4, 40), (8, 16), (12, 6))
     ]
-    stream = FlowStream(count=max(12, len(workflows)), mean_gap_s=300, burst=3)
+    stream = FlowStream(count=max(12, len(workflows)), mean_gap_s=100)
     # The quickest first, so that a workflow too wide for the nodes is refused at once.
     batches = _batches(workflows, stream)
     found = queue_pi(given) + batches + _locality(workflows) + _loops(workflows, stream)
@@ -73,8 +73,7 @@ def queue_pi(given: Given) -> Reproduction:
         " the tasks' usage under the tap of the papers. cigri is the tap that CiGri 3.2.1 ships. The cluster starts"
         " each window empty."
     )
-    found.differences += [] if given.traces else [STAND_IN_NOTE]
-    return found
+    return owning_up(found, given.traces)
 
 
 def layered_workflow(layers: int, width: int) -> Workflow:
@@ -96,8 +95,6 @@ def _batches(workflows: Sequence[Workflow], stream: FlowStream) -> Reproduction:
         f"A snapshot every {_SNAPSHOT_S:.0f} s": FlowPolicyOptions("batch", period_s=_SNAPSHOT_S),
         "No batches: Graham's list": FlowPolicyOptions("list"),
     }
-    # One by one, since those of a burst share their snapshot.
-    stream = replace(stream, burst=1, mean_gap_s=stream.mean_gap_s / stream.burst)
     results = {name: simulate_world(workflows, _WORLD, options, stream) for name, options in policies.items()}
     columns = [Column(key, f"{ELASTIC_FIGURES[key]}, s", "{:,.0f}") for key in ("makespan_s", "mean_response_s")]
     rows = [Row(name, OURS, [result[column.key] for column in columns]) for name, result in results.items()]

@@ -5,7 +5,7 @@ from itertools import product
 from fallow.api.identify.experiments import Shape, simulate_staircases
 from fallow.api.identify.identification import DEFAULT_OVERSHOOT, fit_and_tune
 from fallow.api.reproducing.publications import Given
-from fallow.api.reproducing.windows import MOST_HARVESTED_CORES, STAND_IN_NOTE, harvested, windows_of
+from fallow.api.reproducing.windows import MOST_HARVESTED_CORES, harvested, owning_up, windows_of
 from fallow.report.identification import draw_identification
 from fallow.report.reproduction import (
     OURS,
@@ -120,5 +120,4 @@ def closed_loop(given: Given) -> Reproduction:
         " lose little to a kill; these are longer. fallow's feedforward also takes the cores of jobs that are due off"
         " the reference, which gives most of its gain."
     )
-    found.differences += [] if given.traces else [STAND_IN_NOTE]
-    return found
+    return owning_up(found, given.traces)

@@ -3,12 +3,13 @@
 import time
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import resources
 from itertools import product
 from statistics import fmean
 
 from fallow.api.reproducing.publications import Given
-from fallow.api.reproducing.windows import STAND_IN_NOTE, windows_of
+from fallow.api.reproducing.windows import owning_up, windows_of
 from fallow.api.simulating.power_grids import THESIS_SETTINGS, as_table
 from fallow.api.simulating.simulations import simulate
 from fallow.formats.scenarios.scenario import parse_value
@@ -76,12 +77,11 @@ def tradeoffs(given: Given) -> Reproduction:
         " the whole of KTH-SP2 and SDSC-SP2, as fallow power grid LOG... does.",
         "The slides show their trade-offs only as plots, so no published number stands beside these. They leave"
         " details open, such as how a wide job wakes nodes. Months here are slices of one run.",
-        *([] if given.traces else [STAND_IN_NOTE]),
     ]
     for name, title, by_log in (("tradeoffs", "All trade-offs", wholes), ("tradeoffs-months", "By month", months)):
         if any(by_log.values()):
-            found.plots.append(Plot(name, title, lambda by_log=by_log: draw_tradeoffs(by_log, is_wide=True)))  # type: ignore[misc]
-    return found
+            found.plots.append(Plot(name, title, partial(draw_tradeoffs, by_log, is_wide=True)))
+    return owning_up(found, given.traces)
 
 
 def _claims(wholes: Mapping[str, Sequence[GridPoint]]) -> list[Claim]:

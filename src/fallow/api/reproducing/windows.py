@@ -1,7 +1,7 @@
 """Windows of job logs, and harvesting in them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from fallow.api.simulating.simulations import simulate
 from fallow.formats.scenarios.scenario import load_scenario
 from fallow.model.errors import InputError
 from fallow.model.units import counted
+from fallow.report.reproduction import Reproduction
 from fallow.sim.building import workload_and_platform
 
 _DAY_S = 86400
@@ -17,10 +18,10 @@ _DAY_S = 86400
 _FIRST_DAY = 100
 # The published controllers submit a job for each core, so their time grows with the cluster.
 MOST_HARVESTED_CORES = 512
-# As large as KTH-SP2, and about as busy.
+# As large as KTH-SP2, and busy for about half of its time.
 _STAND_IN_NODES, _STAND_IN_JOBS_A_DAY = 100, 72
 _STAND_IN_JOBS = {"interarrival": "exponential(20m)", "cores": "2^uniform(0, 6)", "run_time": "lognormal(1h, 1.2)"}
-STAND_IN_NOTE = (
+_STAND_IN_NOTE = (
     "No log was given, so the normal jobs are generated, and have no daily or weekly rhythm. For real ones, add"
     f" --trace FILE, once for each log. {SOURCES['trace']}"
 )
@@ -56,6 +57,14 @@ def windows_of(logs: Sequence[Path], days: int, most_cores: int) -> list[Window]
         log_days = 1 + int((workload.jobs[-1].submit_s - workload.jobs[0].submit_s) // _DAY_S)
         windows.append(window_of(log, _FIRST_DAY if log_days >= _FIRST_DAY + days else 0, min(days, log_days)))
     return windows
+
+
+def owning_up(found: Reproduction, logs: Sequence[Path]) -> Reproduction:
+    """With no log, every verdict says that it rests on a stand-in."""
+    if logs:
+        return found
+    claims = [replace(claim, evidence=f"{claim.evidence} This is on generated jobs.") for claim in found.claims]
+    return replace(found, claims=claims, differences=[*found.differences, _STAND_IN_NOTE])
 
 
 def endless(length: str) -> dict[str, Any]:

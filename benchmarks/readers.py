@@ -67,6 +67,7 @@ _SACCT = (
     "#|u|COMPLETED|1700#|1800#|1900#|10:00|cpu=4|n1\n",
 )
 _DAX_JOB = '<job id="#" runtime="1"><uses file="@" link="input"/><uses file="#" link="output" size="1"/></job>\n'
+_DAX_LINK = '<job id="#"><uses file="f" link="inout"/></job><child ref="#"><parent ref="@"/></child>\n'
 _HOST = (
     '<host id="#" speed="1Gf"/><link id="l#" bandwidth="1GBps"/><route src="#" dst="1"><link_ctn id="l#"/></route>\n'
 )
@@ -83,6 +84,7 @@ READERS = {
     "MPI trace": (30_000, _trace, "batsim.mpi_traces", lambda it, path: it.read_trace(Path(path))),
     "WfFormat": (10_000, _wfformat, *_WORKFLOW),
     "DAX": (10_000, _lines("<adag>", _DAX_JOB, "</adag>"), *_WORKFLOW),
+    "reused names": (10_000, _lines('<adag><job id="0"/>', _DAX_LINK, "</adag>"), *_WORKFLOW),
     "workflow TOML": (2_000, _lines("", '[[task]]\nname = "#"\nrun = "x"\ninputs = "@"\noutputs = "#"\n'), *_WORKFLOW),
     "fan-out": (4_000, _fan_out, *_WORKFLOW),
     "scenario": (

@@ -116,6 +116,20 @@ def test_past_a_limit(tmp_path, name, text, message):
     assert message in refusal(name, tmp_path / "file")
 
 
+def test_gzip_is_counted_ahead_of_its_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr("fallow.formats.text._LINES_BEFORE_COUNTING", 10)
+    monkeypatch.setattr("fallow.formats.text._MOST_SPOOLED_CHARS", 400_000)
+    expected = [f"é\udcff{n}" for n in range(100_000)]
+    (tmp_path / "file").write_bytes(gzip.compress("\n".join(expected).encode(errors="surrogateescape"), 1))
+    seen = []
+
+    with pytest.raises(InputError, match="more than 40,000 lines"):
+        seen.extend(numbered_lines(tmp_path / "file", "bytes", most_lines=40_000))
+
+    assert len(seen) < 15_000
+    assert [line for _, line in numbered_lines(tmp_path / "file", "bytes")] == expected
+
+
 def test_a_product_of_very_many_lists():
     with pytest.raises(InputError, match="at most 100 lists"):
         from_product({f"a{n}": "x" for n in range(2000)})

@@ -32,6 +32,7 @@ _SPREADSHEET_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_PACKERS = {b"BZh91AY&SY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _HEAD_BYTES, _CHUNK = 512, 1 << 16
+_LINES_BEFORE_COUNTING, _MOST_SPOOLED_CHARS = 500_000, 2_000_000_000
 # Old DOS programs end a file with Ctrl-Z.
 _END_MARK = "\x1a"
 _WRONG_FILE = "check that this is the right file"
@@ -117,7 +118,8 @@ def rest_as_lines(
 
     def chunks() -> Iterator[list[str]]:
         """Lines are checked a chunk at a time, since a log has millions."""
-        pending, count, chunk = "", 0, head or stream.read(_CHUNK)
+        pending, count, source = "", 0, iter(lambda: stream.read(max(_CHUNK, len(pending))), "")
+        chunk, is_counted = head or next(source, ""), _is_plain_file(path)
         while chunk:
             # Files joined with `cat` keep their marks in the middle.
             text = (pending + chunk).removeprefix("\ufeff").replace("\n\ufeff", "\n")
@@ -132,7 +134,9 @@ def rest_as_lines(
             if count + bool(pending) > most_lines:
                 raise too_many
             yield lines
-            chunk = stream.read(max(_CHUNK, len(pending)))
+            if count > _LINES_BEFORE_COUNTING and not is_counted:
+                source, is_counted = _counted_ahead(source, most_lines - count, too_many), True
+            chunk = next(source, "")
         if last := pending.rstrip(_END_MARK):
             yield [last]
 
@@ -165,6 +169,31 @@ def _open(path: Source) -> IO[bytes]:
 def _size_bytes(path: Source) -> int:
     """Zero for a pipe, whose size shows only as it is read."""
     return os.path.getsize(path) if path != STANDARD_INPUT and os.path.isfile(path) else 0
+
+
+def _is_plain_file(path: Source) -> bool:
+    if not _size_bytes(path):
+        return False
+    with _open(path) as file:
+        return file.read(len(GZIP_MARK)) != GZIP_MARK
+
+
+def _counted_ahead(chunks: Iterator[str], most_lines: int, too_many: InputError) -> Iterator[str]:
+    """The same text. A pipe or gzip is counted on its way into a temporary file, as far as there is room to spare."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogatepass", newline="\n") as spool:
+        room, count = min(_MOST_SPOOLED_CHARS, shutil.disk_usage(tempfile.gettempdir()).free // 8), 0
+        for chunk in chunks:
+            room -= spool.write(chunk)
+            if (count := count + chunk.count("\n")) > most_lines:
+                raise too_many
+            if room <= 0:
+                break
+        spool.seek(0)
+        yield from iter(lambda: spool.read(_CHUNK), "")
+    yield from chunks
 
 
 def _has_more_lines(path: Source, most_lines: int) -> bool:

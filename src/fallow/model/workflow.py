@@ -99,12 +99,14 @@ def build_workflow(
     files, writes, versions = _written_files(tasks, path, reuses_file_names)
     reads: list[list[int]] = []
     initial_inputs: dict[str, int] = {}
+    shared = {name: {files[file].producer: file for file in found} for name, found in versions.items() if found[1:]}
     for number, task in enumerate(tasks):
         read: list[int] = []
         for file_name in dict.fromkeys(task.inputs):
             found = versions.get(file_name, [])
             if found and reuses_file_names:
-                found = _versions_read(number, found, files, parents)
+                written = shared.get(file_name) or {files[found[0]].producer: found[0]}
+                found = _versions_read(number, written, parents)
             if not found:
                 initial_inputs.setdefault(file_name, number)
             for file in found:
@@ -163,19 +165,17 @@ def _written_files(
     return files, writes, versions
 
 
-def _versions_read(
-    reader: int, versions: list[int], files: list[FlowFile], parents: list[dict[int, None]]
-) -> list[int]:
+def _versions_read(reader: int, by_producer: dict[int, int], parents: list[dict[int, None]]) -> list[int]:
     """Those written by the reader's nearest ancestors, or else the only one, unless that is written after it."""
-    writer = files[versions[0]].producer
-    if len(versions) == 1 and (writer < reader or writer in parents[reader]):
-        return versions
-    by_producer = {files[file].producer: file for file in versions}
+    (writer, first), is_only = next(iter(by_producer.items())), len(by_producer) == 1
+    if is_only and (writer < reader or writer in parents[reader]):
+        return [first]
     for generation in _generations(reader, parents):
         if found := [by_producer[task] for task in generation if task in by_producer]:
             return found
-    is_later = writer == reader or any(reader in generation for generation in _generations(writer, parents))
-    return [] if is_later or len(versions) > 1 else versions
+    if not is_only or writer == reader or any(reader in generation for generation in _generations(writer, parents)):
+        return []
+    return [first]
 
 
 def _generations(task: int, parents: list[dict[int, None]]) -> Iterable[dict[int, None]]:

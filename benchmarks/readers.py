@@ -184,6 +184,7 @@ _TERA = 10**12
 EXCESSES = (
     *(f"{command} {name}".replace("= ", "=") for command in _READING for name in ("/dev/zero", "line", "lines.gz")),
     *(f"{command} lines" for command in ("submit x --params", "simulate", "identify")),
+    "submit x --params - <numbers",
     *(f"simulate {name}" for name in ("blank.gz", "jobs.gz", "json.gz", "deep.json", "deep.toml", "dotted.toml", "repeats.json")),
     *(f"flow show {name}" for name in ("entities.xml", "comment.xml", "deep.xml", "deep.json", "fan.toml", "pairs.toml")),
     *(f"simulate one.swf --platform {name}" for name in ("entities.xml", "deep.xml", "radical.xml", "hostlist")),
@@ -210,7 +211,10 @@ def refusals() -> None:
         subprocess.run([sys.executable, __file__, "--write"], check=True)
         for words in ("--version", *EXCESSES):
             pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-            with subprocess.Popen([*FALLOW, *shlex.split(words)], text=True, preexec_fn=_cap, **pipes) as process:
+            command = [*FALLOW, *shlex.split(words.removesuffix("<numbers"))]
+            if words.endswith("<numbers"):
+                command = ["sh", "-c", f'seq {_TERA} | "$@"', "sh", *command]
+            with subprocess.Popen(command, text=True, preexec_fn=_cap, **pipes) as process:
                 said = process.stderr.read().strip().rpartition("\n")[2]
                 _, status, usage = os.wait4(process.pid, 0)
             cost = f"{usage.ru_utime + usage.ru_stime:4.1f} s, {usage.ru_maxrss / 1000:3.0f} MB"

@@ -10,6 +10,8 @@ from fallow.formats.tariffs import read_tariff
 from fallow.formats.toml import read_toml
 from fallow.formats.workloads import read_platform, read_workload
 from fallow.model.settings import whole_number
+from fallow.report.runs import load_runs
+from fallow.simulation import simulate
 
 BODY = "0.5,1,x\n2,7,y\n3,9,z\n"
 SACCT = "JobID;NCPUS;Submit;Start;End;Timelimit\n{};{};1710324000;1710324060;1710324540;{}\n"
@@ -103,6 +105,22 @@ def test_xml_in_the_encoding_that_it_declares(saved):
     assert [task.name for task in workflow.tasks] == ["é", "è"]
     with pytest.raises(InputError, match="file:2: not valid XML"):
         read_workflow(saved(jobs, "latin-1"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text + text.splitlines(keepends=True)[-1], "added or removed"),
+        (lambda text: text.replace(",", ";"), "not as fallow wrote it"),
+        (lambda text: text.replace("delay,0.000000", "delay,nan"), "not a finite number"),
+    ],
+)
+def test_a_runs_folder_that_was_edited(saved, tmp_path, edit, message):
+    simulate(saved(JOB), out=tmp_path / "run")
+    (tmp_path / "run/jobs.csv").write_text(edit((tmp_path / "run/jobs.csv").read_text()))
+
+    with pytest.raises(InputError, match=f"jobs.csv.*{message}"):
+        load_runs([tmp_path / "run"])
 
 
 def test_a_whole_number_may_have_a_point():

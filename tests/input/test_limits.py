@@ -16,6 +16,7 @@ from fallow.formats.parameters import from_product
 from fallow.formats.safe_csv import spreadsheet_safe
 from fallow.formats.text import numbered_lines
 from fallow.model import limits
+from fallow.simulation import simulate
 from support.parsers import PARSERS
 from support.user import FALLOW
 
@@ -128,6 +129,17 @@ def test_gzip_is_counted_ahead_of_its_reader(tmp_path, monkeypatch):
 
     assert len(seen) < 15_000
     assert [line for _, line in numbered_lines(tmp_path / "file", "bytes")] == expected
+
+
+def test_repeats_that_must_be_simulated_one_by_one(tmp_path):
+    profiles = {name: {"type": "composed", "seq": [inner], "repeat": 10**6} for name, inner in ("ab", "bc")}
+    profiles["c"] = {"type": "parallel_homogeneous", "cpu": 1, "com": 0}
+    jobs = [{"id": 1, "subtime": 0, "res": 1, "profile": "a"}]
+    (tmp_path / "jobs").write_text(json.dumps({"jobs": jobs, "profiles": profiles}))
+    (tmp_path / "hosts").write_text('<platform><host id="x" speed="1Gf"/><host id="y" speed="2Gf"/></platform>')
+
+    with pytest.raises(InputError, match="check its repeats"):
+        simulate(tmp_path / "jobs", {"platform.file": tmp_path / "hosts"})
 
 
 def test_a_product_of_very_many_lists():

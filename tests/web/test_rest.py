@@ -77,9 +77,12 @@ def test_bad_requests_are_explained(finished, request_line, status, words):
     [
         ("/api/campaigns", r'{"command": "echo {}", "values": ["\ud800"]}'),
         ("/cigri/campaigns", r'{"name": "j", "params": ["\ud800"], "clusters": {"local": {"exec_file": "echo"}}}'),
+        *((path, '{"a":' * 100_000) for path in ("/api/campaigns", "/cigri/campaigns")),
+        ("/api/campaigns", '{"command": "echo {}", "range": "1-1000000000000"}'),
     ],
+    ids=lambda value: value[:30],
 )
-def test_half_a_character_is_refused(finished, path, body):
+def test_half_a_character_and_what_is_past_a_limit_are_refused(finished, path, body):
     assert finished.owner.post(path, content=body, headers={"Content-Type": "application/json"}).status_code == 400
 
 

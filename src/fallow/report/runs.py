@@ -90,6 +90,8 @@ def _load(folder: Path, name: str) -> SavedRun:
     if not len(jobs) - is_lost.sum() <= result["jobs"] <= len(jobs):
         cause = f"this has {len(jobs):,} rows for {result['jobs']:,} jobs, so some were added or removed"
         raise InputError(cause, _AGAIN, path=folder / run_folder.JOBS_FILE)
+    if not np.isfinite(jobs).all():
+        raise InputError("a time or a size is not a finite number", _AGAIN, path=folder / run_folder.JOBS_FILE)
     unusable, _ = _table(folder / run_folder.UNUSABLE_FILE, ["time_s", "cores"])
     run = SavedRun(
         name,

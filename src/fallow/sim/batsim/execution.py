@@ -42,6 +42,7 @@ class _Frame:
     name: str
     steps: Iterator[str]
     index: int = -1
+    rounds: int = 1  # of its steps, with those of the sequences around it
 
 
 class Execution:
@@ -97,11 +98,12 @@ class Execution:
             frames[-1].index += 1
             profile, steps = profiles[name], steps + 1
             self._step, self._step_start_s = name, self._activities.now_s
-            if steps > MAX_STEPS or len(frames) > _MAX_DEPTH:
+            rounds = frames[-1].rounds * (profile.repeats if isinstance(profile, Composed) and profile.steps else 0)
+            if max(steps, rounds) > MAX_STEPS or len(frames) > _MAX_DEPTH:
                 raise self._error(InputError("its profile does not come to an end", "check its repeats and timeouts"))
             if isinstance(profile, Composed):
-                rounds = repeat(profile.steps, profile.repeats if profile.steps else 0)
-                frames.append(_Frame(name, chain.from_iterable(rounds)))
+                repeated = repeat(profile.steps, profile.repeats if rounds else 0)
+                frames.append(_Frame(name, chain.from_iterable(repeated), rounds=rounds))
             elif isinstance(profile, Receive):
                 yield from self._receive(name, profile)
             else:

@@ -24,6 +24,7 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
     rest = campaign.tasks_left - running
     bundles = _bundles_of(engine, campaign)
     tasks_per_s = _rate_per_s(campaign, now_s) if campaign.is_active else None
+    why = _why(engine, campaign) if campaign.unfinished > running and not state.is_cancelled else ""
     return CampaignStatus(
         name=state.name,
         state=_state_word(campaign),
@@ -44,8 +45,8 @@ def summarise(engine: Engine, campaign: Campaign, now_s: float) -> CampaignStatu
         core_hours=round(state.core_s / 3600, 6),
         wasted_core_hours=round(state.wasted_core_s / 3600, 6),
         paused_by=state.paused_by if campaign.unfinished and not state.is_cancelled else None,
-        why=_why(engine, campaign) if campaign.unfinished > running and not state.is_cancelled else "",
-        notices=tuple(_notices(engine, campaign)),
+        why=why,
+        notices=tuple(_notices(engine, campaign, why)),
         suggestions=tuple(_suggestions(campaign)),
         failures=tuple(sorted(state.failure_groups.values(), key=lambda group: -group.count)),
         revision=state.revision,
@@ -150,7 +151,7 @@ def _why_on(engine: Engine, campaign: Campaign, cluster: Cluster) -> str:
     return "a runner is starting" if bundles or not state.reason else state.reason
 
 
-def _notices(engine: Engine, campaign: Campaign) -> list[str]:
+def _notices(engine: Engine, campaign: Campaign, why: str) -> list[str]:
     state = campaign.state
     notices = deadline_notices(campaign)
     notices += [
@@ -178,9 +179,9 @@ def _notices(engine: Engine, campaign: Campaign) -> list[str]:
     if not campaign.unfinished:
         return notices
     for name in state.terms.all_clusters:
-        # Otherwise, why its tasks wait says it all.
-        is_news = len(state.terms.clusters) > 1 or campaign.running == campaign.unfinished
-        if is_news and (error := engine.cluster(name).state.poll_error):
+        error = engine.cluster(name).state.poll_error
+        is_news = (campaign.is_active or campaign.running > 0) and error not in why
+        if error and (is_news or len(state.terms.clusters) > 1):
             notices.append(f"cluster {cluster_name(name)} is set aside until it answers: {error}")
         if nodes := engine.cluster(name).state.avoided_until_s:
             notices.append(f"no runner starts on {', '.join(sorted(nodes))}, which fallow avoids for now")

@@ -17,7 +17,7 @@ from fallow.model.errors import InputError
 from fallow.model.status import CampaignStatus
 from fallow.model.task_maker import TaskMaker
 from fallow.runner.records import Record
-from fallow.store import campaigns, files, journal, requests
+from fallow.store import campaigns, drafts, files, journal, requests
 from fallow.store.flows import StoredFlow, read_flow
 from fallow.store.home import Home
 from fallow.store.journal import DriverState, Entry, Journal, ResultsState
@@ -44,6 +44,13 @@ class CampaignFiles:
         if place not in self._makers:
             self._makers[place] = TaskMaker(self.spec.recipe.on(place))
         return self._makers[place]
+
+    def put_away(self, campaign: Campaign) -> None:
+        """A driver may live for months, and must not keep the tasks of every campaign that it has run."""
+        self.tasks.forget()
+        if isinstance(campaign, FlowCampaign) and not campaign.unfinished:
+            campaign.detach()
+            self.flow, self.is_attached = None, False
 
 
 class Ledger:
@@ -196,6 +203,8 @@ class Ledger:
             if own.results.state.damage:
                 status = replace(status, notices=(*status.notices, own.results.state.damage))
             self._write_status(own, status)
+            if not campaign.is_active and not campaign.granted:
+                own.put_away(campaign)
 
     def publish_trouble(self, why: str) -> None:
         """Say why nothing moves, without showing any progress that is not saved."""
@@ -210,10 +219,14 @@ class Ledger:
                 own.published = status
 
     def remove_void_files(self) -> None:
-        """Results that a killed driver wrote and never got to name in its journal."""
+        """Results that a killed driver wrote and never got to name in its journal, and the drafts of the dead."""
+        for folder in (self._home.campaigns, self._home.driver, self._home.requests):
+            drafts.remove_abandoned(folder, files.list_folder(folder))
         for own in self.files.values():
             named = {name for name, _ in own.results.state.segments}
-            for name in files.list_folder(own.folder):
+            names = files.list_folder(own.folder)
+            drafts.remove_abandoned(own.folder, names)
+            for name in names:
                 epoch = name.removeprefix("results.")
                 if epoch.isdigit() and int(epoch) < self._epoch and name not in named:
                     (own.folder / name).unlink(missing_ok=True)

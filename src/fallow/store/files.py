@@ -10,6 +10,7 @@ from pathlib import Path
 from fallow.model.errors import InputError
 from fallow.runner import records
 from fallow.runner.records import Record
+from fallow.store import drafts
 
 
 def unique_name() -> str:
@@ -57,7 +58,7 @@ def write_at(path: Path, data: bytes, offset: int = 0, *, is_durable: bool = Tru
 
 @contextlib.contextmanager
 def _drafted(path: Path, data: bytes) -> Iterator[Path]:
-    draft = path.with_name(f".{unique_name()}")
+    draft = drafts.path_in(path.parent)
     try:
         write_at(draft, data)
         yield draft

@@ -16,6 +16,7 @@ from fallow.runner import records
 from fallow.runner.processes import stat_fields
 from fallow.runner.records import Record
 from fallow.store import files
+from fallow.store.drafts import process_space
 from fallow.store.home import Home, host_name
 
 _BEAT_S = 1.0
@@ -51,12 +52,6 @@ def boot_id() -> str:
     return f"{host_name()}-{psutil.boot_time():.0f}"
 
 
-def _process_space() -> str:
-    with contextlib.suppress(OSError):
-        return os.readlink("/proc/self/ns/pid")
-    return ""
-
-
 def _birth(pid: int) -> str | None:
     """With the id, this names one live process for good. In ticks since boot, which no change of the clock moves."""
     if os.path.isdir("/proc/self"):
@@ -84,7 +79,7 @@ def _holder_of(home: Home, epoch: int) -> Holder | None:
     record = files.read_record(home.driver / f"epoch.{epoch}") or {}
     if record.get("released"):
         return None
-    is_here = record.get("host") == host_name() and record.get("space") == _process_space()
+    is_here = record.get("host") == host_name() and record.get("space") == process_space()
     if is_here and (record["boot"] != boot_id() or _birth(record["pid"]) != record["birth"]):
         return None
     silent_s = _silence_s(home, [epoch, record.get("beat"), boot_id()])
@@ -113,7 +108,7 @@ class Lease:
         self._path = home.driver / f"epoch.{epoch}"
         self._beat_s = time.monotonic()
         self._record: Record = records.header(
-            "lease", host=host_name(), boot=boot_id(), space=_process_space(), pid=os.getpid(), job=job, beat=0
+            "lease", host=host_name(), boot=boot_id(), space=process_space(), pid=os.getpid(), job=job, beat=0
         )
         self._record["birth"] = _birth(os.getpid())
 
@@ -129,10 +124,14 @@ class Lease:
         if not files.create_whole(lease._path, records.encode(lease._record)):
             return None
         # If we were slow, this epoch may have come, gone and been cleared away already.
-        epochs = list(records.numbered(files.list_folder(home.driver), "epoch."))
+        names = files.list_folder(home.driver)
+        epochs = list(records.numbered(names, "epoch."))
         for earlier in epochs:
             if earlier < max(epochs):
                 (home.driver / f"epoch.{earlier}").unlink(missing_ok=True)
+        # They are about an earlier driver, and drivers that are jobs would leave one for each node.
+        for note in (name for name in names if name.startswith("seen.")):
+            (home.driver / note).unlink(missing_ok=True)
         return lease if max(epochs) == epoch else None
 
     def check(self) -> None:

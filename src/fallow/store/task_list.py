@@ -12,7 +12,7 @@ from fallow.model.errors import InputError
 from fallow.model.template import Row
 from fallow.runner import records
 from fallow.runner.records import Record
-from fallow.store import files
+from fallow.store import drafts, files
 
 _BLOCK_ROWS = 128
 # The last line gives the offset of the index, at a fixed width so that it can be found from the end.
@@ -21,7 +21,7 @@ _TRAILER_BYTES = len(records.encode({"index": f"{0:020}"}))
 
 def write_part(folder: Path, rows: Iterable[tuple[Row, float | None]]) -> TaskPart | None:
     """Store rows with their size hints. None if there were none."""
-    path = folder / f"tasks.{files.unique_name()}"
+    path, name = drafts.path_in(folder), f"tasks.{files.unique_name()}"
     count, offsets, entries = 0, [], iter(rows)
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -36,14 +36,15 @@ def write_part(folder: Path, rows: Iterable[tuple[Row, float | None]]) -> TaskPa
             file.write(records.encode({"offsets": offsets}) + records.encode({"index": f"{offset:020}"}))
             file.flush()
             records.sync(file.fileno())
-    except BaseException as error:
-        path.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.filename is None:
-            error.filename = os.fspath(path)
+        if count:
+            path.rename(folder / name)
+    except OSError as error:
+        if error.filename is None:
+            error.filename = os.fspath(folder)
         raise
-    if not count:
-        path.unlink()
-    return TaskPart(path.name, count) if count else None
+    finally:
+        path.unlink(missing_ok=True)
+    return TaskPart(name, count) if count else None
 
 
 class TaskList:
@@ -54,6 +55,11 @@ class TaskList:
         self._offsets: dict[int, list[int]] = {}
         # Longest first means in no order of the file, so keep a good many blocks.
         self._block = lru_cache(maxsize=512)(self._read_block)
+
+    def forget(self) -> None:
+        """Free the memory that makes reading fast."""
+        self._block.cache_clear()
+        self._offsets.clear()
 
     def row(self, task: int) -> Row:
         part = bisect.bisect_right(self._firsts, task) - 1

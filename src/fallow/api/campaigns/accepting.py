@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import shutil
 import time
 from collections import deque
 from pathlib import Path
@@ -17,7 +16,7 @@ from fallow.formats.task_sources import SOURCES, open_parameters
 from fallow.model.campaign import CampaignSpec, TaskPart, host_of
 from fallow.model.errors import InputError
 from fallow.model.settings import Site
-from fallow.store import campaigns, clusters, files
+from fallow.store import campaigns, clusters, drafts, files
 from fallow.store.home import Home
 from fallow.store.task_list import TaskList, write_part
 
@@ -37,9 +36,7 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
     drafting.check_fit(home, terms, site, warn, recipe)
     driver = driver_mode(home, given, terms.clusters, site, "process")
     home.prepare()
-    draft = home.campaigns / f".draft-{files.unique_name()}"
-    draft.mkdir(mode=0o700)
-    try:
+    with drafts.folder_in(home.campaigns) as draft:
         part = write_part(draft, drafting.with_hints(drafting.checked_rows(parameters, maker), maker, parameters.path))
         # CiGri's campaigns may begin empty, and be added to later.
         if part is None and recipe.cigri_number is None:
@@ -61,8 +58,6 @@ def accept(home: Home, given: Given, site: Site, warn: Warn) -> CampaignSpec:
         # The same command, started twice at once: the other got there first, and this one joins it.
         stored = Parameters(parameters.columns, ((None, row) for row in TaskList(draft, parts).rows()), parameters.path)
         return revise(home, str(name), given, site, warn, stored)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def require(parameters: Parameters | None) -> Parameters:

@@ -117,6 +117,12 @@ def check_fit(home: Home, terms: Terms, site: Site, warn: Warn, recipe: Recipe |
                 f"{cluster_name(place)}: {error}"
                 + ("" if isinstance(error, LoginNeeded) else "; fallow will keep trying")
             )
+    for place, view in views.items():
+        if terms.on(place).memory_bytes and not all(node.memory_bytes for node in view.nodes):
+            warn(
+                f"{cluster_name(place)} does not tell the memory of all its nodes, so --memory limits each task "
+                "there but reserves nothing; --cores keeps tasks apart"
+            )
     if len(views) < len(terms.clusters):
         return views
     where = ", ".join(map(cluster_name, terms.clusters))

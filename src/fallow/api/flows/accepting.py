@@ -6,7 +6,6 @@ and a successor with a new id takes over its name, its folder and the results th
 
 import itertools
 import os
-import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,7 @@ from fallow.model.campaign import CampaignSpec, FlowSpec, Terms, cluster_name
 from fallow.model.errors import InputError
 from fallow.model.settings import Site
 from fallow.runner.records import Record
-from fallow.store import campaigns, files, flows, journal, requests
+from fallow.store import campaigns, drafts, files, flows, journal, requests
 from fallow.store.flows import StoredFlow
 from fallow.store.home import Home
 from fallow.store.requests import Request
@@ -182,13 +181,9 @@ def _with_tasks(folder: Path, proposal: Proposal, output_folders: list[str]) -> 
 
 
 def _store_first(home: Home, proposal: Proposal) -> CampaignSpec | None:
-    draft = home.campaigns / f".draft-{files.unique_name()}"
-    draft.mkdir(mode=0o700)
-    try:
+    with drafts.folder_in(home.campaigns) as draft:
         spec = _with_tasks(draft, proposal, [])
         return spec if accepting.claim(draft, home.campaigns / spec.name, spec) else None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _store_revision(home: Home, proposal: Proposal, before: CampaignSpec) -> CampaignSpec | None:

@@ -71,6 +71,11 @@ class FlowCampaign(Campaign):
         """At first, and after each change of terms. Nothing is granted before."""
         self.outline, self._tasks.graph = outline, None
 
+    def detach(self) -> None:
+        """Let go of all that `attach` led to."""
+        self.outline = self._tasks.graph = self._policy = None
+        vars(self).pop("_dispatch", None)
+
     @property
     def recipes(self) -> Sequence[TaskRecipe]:
         return () if self.outline is None else self.outline.needs.recipes

@@ -29,6 +29,7 @@ class Files:
         self.world = world
         self.data = {}
         self.folders = set()
+        self.written = {}  # by folder: the names that the driver has written
         self.hidden = {}  # path: (offset, shows_at_s) for each late write
 
     def append(self, path, data, delay_s):
@@ -51,6 +52,7 @@ class Files:
         self.world.at_any_point()
         if isinstance(operation, Remove):
             self.folders.discard(path)
+            self.written.pop(path, None)
             for name in [name for name in self.data if name == path or name.startswith(path + "/")]:
                 del self.data[name]
         elif isinstance(operation, MakeFolder):
@@ -60,6 +62,8 @@ class Files:
         elif isinstance(operation, Put):
             self.data.setdefault(path, bytearray())
         elif isinstance(operation, Write):
+            folder, _, name = path.rpartition("/")
+            self.written.setdefault(folder, set()).add(name)
             is_full = self.world.is_in("full")
             data = operation.data[: self.world.random.randrange(len(operation.data))] if is_full else operation.data
             self.data.setdefault(path, bytearray())[operation.offset : operation.offset + len(data)] = data
@@ -138,7 +142,8 @@ class Runner:
             self.leave("finished")
 
     def read_orders(self):
-        names = [path.rpartition("/")[2] for path in self.world.files.data if path.startswith(self.folder)]
+        files = self.world.files
+        names = [name for name in files.written.get(self.folder, ()) if f"{self.folder}/{name}" in files.data]
         epoch = max(records.numbered(names, "orders."), default=0)
         if epoch > self.epoch:
             self.epoch, self.offset = epoch, 0
@@ -154,7 +159,8 @@ class Runner:
         order, _, _ = self.running.pop(serial)
         self.worklist.end(order, outcome)
         run_s = self.world.ended(order, outcome)
-        self.post({"k": "end", "serial": serial, "outcome": outcome, "exit_code": exit_code, "run_s": run_s})
+        times = {"started": self.world.now_s - run_s, "run_s": run_s}
+        self.post({"k": "end", "serial": serial, "outcome": outcome, "exit_code": exit_code, **times})
 
     def leave(self, outcome):
         for serial in list(self.running):
@@ -210,7 +216,7 @@ class PretendScheduler(Scheduler):
         if world.is_in("limit"):
             return Submission(launch.tag, error="QOSMaxSubmitJobPerUserLimit", is_refused=True)
         for _ in range(1 + world.happens("duplicate job")):
-            world.jobs.append(Job(str(len(world.jobs) + 1), launch))
+            world.jobs.append(Job(str(next(world.job_ids)), launch))
         job = world.jobs[-1]
         if world.happens("job forgotten"):
             job.state, job.forgotten_s = JobState.ENDED, 0.0
@@ -245,6 +251,8 @@ class World:
     def __post_init__(self):
         self.files = Files(self)
         self.jobs = []
+        self.placed = {}  # by node and id: the jobs that have started there
+        self.job_ids = itertools.count(1)
         self.busy_cores = dict.fromkeys(self.nodes, 0)  # by normal jobs
         self.asleep = set()
         self.spells = {}
@@ -255,6 +263,7 @@ class World:
         self.at_any_point = lambda: None
         self.log = []  # (time, campaign, task, node) of each start
         self.running = {}
+        self.running_counts = Counter()
         self.succeeded = set()
         self.most_running = Counter()
 
@@ -296,8 +305,9 @@ class World:
         assert key not in self.succeeded, f"{key} started after it had succeeded"
         assert key not in self.running, f"{key} runs twice at once"
         self.running[key] = self.now_s
+        self.running_counts[key[0]] += 1
         self.log.append((self.now_s, *key, runner.job.node))
-        self.most_running[key[0]] = max(self.most_running[key[0]], sum(name == key[0] for name, _ in self.running))
+        self.most_running[key[0]] = max(self.most_running[key[0]], self.running_counts[key[0]])
         self.most_running["*"] = max(self.most_running["*"], len(self.running))
         return self.behaviour(order, runner.job.node)
 
@@ -305,10 +315,12 @@ class World:
         key = order.campaign["name"], order.task
         if outcome == "done":
             self.succeeded.add(key)
+        self.running_counts[key[0]] -= 1
         return self.now_s - self.running.pop(key)
 
     def live_jobs(self, node=None):
-        return [job for job in self.jobs if job.state is not JobState.ENDED and node in (None, job.node)]
+        jobs = self.jobs if node is None else self.placed.get(node, {}).values()
+        return [job for job in jobs if job.state is not JobState.ENDED and node in (None, job.node)]
 
     def idle_cores(self, node):
         used = self.busy_cores[node] + sum(job.launch.request.cores for job in self.live_jobs(node))
@@ -340,6 +352,7 @@ class World:
                 for node in choices:
                     if self.idle_cores(node) >= request.cores and self.free_bytes(node) >= request.memory_bytes:
                         job.state, job.node = JobState.RUNNING, node
+                        self.placed[node] = {it.id: it for it in (*self.live_jobs(node), job)}
                         job.runner = Runner(self, job)
                         break
             if job.state is JobState.RUNNING:

@@ -25,6 +25,8 @@ import psutil
 
 import fallow
 from common import output_of, scratch
+from fallow.store import lease
+from fallow.store.home import Home
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
@@ -36,17 +38,17 @@ START = 'echo $FALLOW_TASK >>"starts/$FALLOW_CAMPAIGN"'
 BOTH = ("--cluster", "big", "--cluster", "old")
 # By kind: the number of tasks, what each does before it prints its number, and the options.
 CAMPAIGNS = {
-    "short": (300, "sleep 0.$((2 + {} % 8))", ("--cluster", "big", "--slots", 4)),
-    "wide": (24, "sleep 12; head -c 5000 /dev/zero >&2", ("--cluster", "old", "--cores", 2, "--slots", 3)),
+    "short": (300, "sleep $(({} % 2)).5", ("--cluster", "big", "--slots", 4)),
+    "wide": (36, "sleep 12; head -c 5000 /dev/zero >&2", ("--cluster", "old", "--cores", 2, "--slots", 3)),
     "flaky": (
-        80,
+        120,
         'sleep 3; [ $(({} % 10)) != 0 ] || ! mkdir "tried/$FALLOW_CAMPAIGN-$FALLOW_TASK" 2>/dev/null || exit 1',
         (*BOTH, "--retries", 1, "--slots", 4),
     ),
 }
 # It outlasts the faults, so that the driver always has work.
 LONG_SLOTS, LONG_TASK_S = 8, 20
-FLOW_WIDTH = 12
+FLOW_WIDTH = 48
 FLOW = """
 [[task]]
 name = "make"
@@ -85,7 +87,7 @@ class Researcher:
         for made in (user.folder / "starts", user.folder / "tried", self.scratch):
             made.mkdir()
         self.shift_clock(0)
-        for name, kind, cycle in (("big", "slurm", "5s"), ("old", "oar", "10s")):
+        for name, kind, cycle in (("big", "slurm", "5s"), ("old", "oar", "15s")):
             settings = ("--set", f"cycle={cycle}", "--set", f"scratch={self.scratch}")
             user.fallow("cluster", "add", name, "--kind", kind, *settings)
         self.current: dict[str, str] = {}  # by kind
@@ -104,7 +106,7 @@ class Researcher:
     def start_driver(self) -> None:
         command = [sys.executable, Path(__file__).with_name("watched_driver.py"), self.offset_file, self.vitals_file]
         self.driver = subprocess.Popen(command, env=self.user.env, cwd="/")
-        while not self.user.json("status", "long-0")["driver"] and self.driver.poll() is None:
+        while lease.holder(Home(self.user.home, self.user.home)) is None and self.driver.poll() is None:
             time.sleep(0.5)
 
     def shift_clock(self, offset_s: float) -> None:
@@ -136,14 +138,12 @@ class Researcher:
             self.seen_done[name] = dict.fromkeys(done, starts) | self.seen_done.get(name, {})
             if has_ended:
                 del self.current[kind]
-        if submits and self.has_driver.acquire(blocking=False):
-            try:
+        if submits and {*CAMPAIGNS, "flow"} - self.current.keys():
+            with self.has_driver:
                 for kind in [it for it in CAMPAIGNS if it not in self.current]:
                     self._submit(kind, *CAMPAIGNS[kind])
                 if "flow" not in self.current:
                     self._submit_flow()
-            finally:
-                self.has_driver.release()
         return not self.current
 
     def check_results(self, totals: Counter[str]) -> Iterator[str]:
@@ -318,6 +318,7 @@ def soak(steady: Researcher, mortal: Researcher, length_s: float, seed: int) -> 
 
 
 def main(minutes: float = 30, seed: float = 1) -> None:
+    sys.stdout.reconfigure(line_buffering=True)
     with scratch() as folder:
         folder.chmod(0o755)
         both = Researcher(folder / "steady"), Researcher(folder / "mortal")

@@ -71,8 +71,15 @@ inputs = ["{name}/doubled/*"]
 outputs = ["{name}/all"]
 """
 JUMPS_S = (90, 3600, 86_400, 400 * 86_400)
-# The last quarter's median may be this many times the second quarter's, and this much more.
-FLAT = {"memory_mb": (1.1, 0), "descriptors": (1, 2), "threads": (1, 1), "step_ms": (1.5, 0), "cpu_ms_per_s": (1.5, 0)}
+# How a quarter's samples are summed up, and how many times the second quarter's figure the last one's may be.
+# A poll under way holds descriptors and threads, so it is their floor that a leak would raise.
+FLAT = {
+    "memory_mb": (statistics.median, 1.1),
+    "descriptors": (min, 1),
+    "threads": (min, 1),
+    "step_ms": (statistics.median, 1.5),
+    "cpu_ms_per_s": (statistics.median, 1.5),
+}
 SAMPLE_S, MOST_WINDING_DOWN_S = 5, 900
 
 
@@ -191,10 +198,10 @@ class Researcher:
     def check_flatness(self) -> Iterator[str]:
         samples = [json.loads(line) for line in self.vitals_file.read_text().splitlines()]
         cuts = [len(samples) * number // 4 for number in range(5)]
-        for sign, (times, more) in FLAT.items():
-            quarters = [statistics.median(it[sign] for it in samples[a:b]) for a, b in itertools.pairwise(cuts)]
+        for sign, (summary, times) in FLAT.items():
+            quarters = [summary(it[sign] for it in samples[a:b]) for a, b in itertools.pairwise(cuts)]
             print(f"  {sign} by quarter: {', '.join(f'{it:.3g}' for it in quarters)}")
-            if quarters[3] > times * quarters[1] + more:
+            if quarters[3] > times * quarters[1]:
                 yield f"{sign} grows"
 
 

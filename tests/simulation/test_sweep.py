@@ -135,8 +135,9 @@ def test_commas_within_brackets_belong_to_the_value():
     }
 
 
-def test_the_best_trade_offs_know_which_way_is_better():
+@pytest.mark.parametrize("gain", ["utilisation", "harvest.useful_share", "harvest.net_share"])
+def test_the_best_trade_offs_know_which_way_is_better(gain):
     points = [(10, 0.5), (20, 0.4), (30, 0.9), (10, 0.3)]
-    rows = [SweepRow({}, 1, {"mean_wait_s": Estimate(x, None), "utilisation": Estimate(y, None)}) for x, y in points]
+    rows = [SweepRow({}, 1, {"mean_wait_s": Estimate(x, None), gain: Estimate(y, None)}) for x, y in points]
 
-    assert pareto_front(rows, "mean_wait_s", "utilisation") == [rows[0], rows[2]]
+    assert pareto_front(rows, "mean_wait_s", gain) == [rows[0], rows[2]]

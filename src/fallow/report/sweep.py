@@ -83,7 +83,7 @@ def readable_table(rows: Sequence[SweepRow], axes: tuple[str, str]) -> tuple[lis
 
 
 def is_share(name: str) -> bool:
-    return name.endswith(("utilisation", "usage"))
+    return name.endswith(("utilisation", "usage", "_share")) or ".share_" in name
 
 
 def _readable(name: str, value: Estimate) -> str:

@@ -24,7 +24,7 @@ from fallow.report.sweep import (
     readable_table,
 )
 
-_MORE_IS_BETTER = ("utilisation", "usage", "useful_core_s", "tasks_done")
+_MORE_IS_BETTER = ("utilisation", "usage", "useful_core_s", "useful_share", "net_share", "tasks_done")
 _MARKERS = "osD^vPX*"
 _MOST_LABELLED_POINTS = 12
 _MOST_LEGEND_ENTRIES = 24

@@ -30,6 +30,12 @@ def test_the_status_document_and_the_task_list(local):
         [2, "failed", 1, 1, "local"],
         [3, "failed", 2, 1, "local"],
     ]
+    table = local.fallow("tasks", "c", "--state", "failed").stdout.decode()
+    assert [row.split()[:3] for row in table.splitlines()] == [
+        ["ID", "TASK", "STATE"],
+        ["2", "1", "failed"],
+        ["3", "2", "failed"],
+    ]
 
 
 def test_standard_input_products_and_campaign_files(local):

@@ -97,7 +97,7 @@ def test_a_failure_stops_only_what_depends_on_it_and_leaves_no_half_output(local
         after = ["sum", "apart"]
     """)
     said = local.fallow("flow", "run", "flow.toml", "--slots", 1, status=1).stdout.decode()
-    assert "25 tasks failed: exit code 3 (task try[" in said and "2 tasks cancelled" in said
+    assert "25 tasks failed: exit code 3 (tasks try[" in said and "2 tasks cancelled" in said
     assert local.json("status", "flow")["tasks"] == {
         "total": 28,
         "done": 1,

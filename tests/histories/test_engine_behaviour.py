@@ -236,6 +236,14 @@ def test_memory_doubles_up_to_the_ceiling_and_no_other_task_runs_twice(home):
     assert {task: count for task, count in attempts("c").items() if count != 1} == {100: 3, 200: 3, 300: 3}
 
 
+@pytest.mark.parametrize("limit_s, hints", [(60, 0), (3600, 1)])
+def test_a_time_limit_is_suggested_only_if_the_given_one_does_not_fit(home, limit_s, hints):
+    bench = Bench(home)
+    bench.submit("c", 10, time_s=limit_s)
+    bench.run_to_the_end()
+    assert sum("--time 1m would do" in it for it in bench.status("c").suggestions) == hints
+
+
 def test_at_the_ceiling_a_task_fails_as_out_of_memory_and_a_retry_takes_more(home):
     bench = Bench(home, needs_four_times)
     bench.submit("c", 100, memory_bytes=GIB, max_memory_bytes=2 * GIB)

@@ -86,6 +86,11 @@ def run_power(
         "policy": scenario.section(PowerSection).policy,
         "applied": limits.applies,
         "events": [asdict(event) for event in events],
+        "nodes": {
+            "total": len(keeper.nodes),
+            "idle": sum(node.state == "on" and node.free_cores == node.cores for node in keeper.nodes),
+            "asleep": sum(node.state in ("off", "halting") for node in keeper.nodes),
+        },
         "lost": sorted(keeper.lost),
         "left_alone": {node.name: node.barred for node in keeper.nodes if node.barred},
     }

@@ -53,7 +53,8 @@ def report(status: CampaignStatus) -> str:
     lines += [f"  Hint: {suggestion}" for suggestion in status.suggestions]
     for group in status.failures:
         examples = ", ".join(map(str, group.names or group.tasks)) + (", ..." if group.count > len(group.tasks) else "")
-        lines += ["", f"{counted(group.count, 'task')} failed: {group.cause} (task {examples})"]
+        which = f"{'tasks' if group.count > 1 else 'task'} {examples}"
+        lines += ["", f"{counted(group.count, 'task')} failed: {group.cause} ({which})"]
         lines += [f"  | {line[:_TAIL_WIDTH]}" for line in group.stderr_tail.strip().splitlines()[-_TAIL_LINES:]]
     if status.failures:
         lines += ["", f"See all of one with `fallow logs {name} {status.failures[0].tasks[0]} --stderr`."]

@@ -32,7 +32,7 @@ def _sensor(kind: str, metavar: str | None, text: str) -> Any:
 
 
 @app.command(
-    rich_help_panel="Deadlines",
+    rich_help_panel="Run work",
     # The program's own options are its own, with or without `--`.
     context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
 )

@@ -11,7 +11,7 @@ from fallow.cli.output import say, show, show_json, show_table, show_wrapped
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Simulation")
+@app.command(rich_help_panel="Operate a cluster")
 def estimate(
     log: Annotated[
         str, typer.Argument(metavar="LOG", help="A sacct dump or an SWF log, or a scenario that names one.")

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 power = typer.Typer(no_args_is_help=True, help="Switch idle nodes off, on Slurm or OAR.")
-app.add_typer(power, name="power", rich_help_panel="Clusters and the driver")
+app.add_typer(power, name="power", rich_help_panel="Operate a cluster")
 
 Kind = Annotated[str | None, typer.Option(metavar="slurm|oar", help="By default, whichever answers here.")]
 
@@ -82,7 +83,10 @@ def run(
     if as_json:
         show_json(result)
     elif not result["events"]:
-        show("Nothing to switch.")
+        nodes = result["nodes"]
+        show(f"Nothing to switch yet. Nodes: {nodes['total']:,}; idle: {nodes['idle']:,}; asleep: {nodes['asleep']:,}.")
+        for why, count in Counter(result["left_alone"].values()).most_common():
+            show(f"Left alone: {count:,} ({why})")
     if result["lost"]:
         raise typer.Exit(EXIT_FAILED)
 

@@ -185,7 +185,7 @@ def generate(
         _write_workload({"generator": {}}, out, format_name, given, force=force, as_json=as_json)
 
 
-@app.command(rich_help_panel="Run campaigns")
+@app.command(rich_help_panel="Run work")
 def examples(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put them.")] = Path("fallow-examples"),
     as_json: JsonFlag = False,

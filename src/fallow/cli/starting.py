@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fallow.api.campaigns.options import CampaignOptions
 
 app = typer.Typer()
-_PANEL = "Run campaigns"
+_PANEL = "Run work"
 
 Command = Annotated[
     list[str] | None,

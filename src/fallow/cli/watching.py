@@ -13,13 +13,14 @@ import typer
 
 from fallow.cli.arguments import JsonFlag, Name, OptionalName, optional_duration_s
 from fallow.cli.campaign_text import conclude
-from fallow.cli.output import show, show_json
+from fallow.cli.output import say, show, show_json
 from fallow.cli.status import print_status, time_cell
 from fallow.model.printable import one_line, printable
 from fallow.model.units import format_size
 
 app = typer.Typer()
 _PANEL = "Watch campaigns"
+_LABEL_END = 20
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -56,25 +57,29 @@ def tasks(
     """List a campaign's tasks."""
     from fallow.api.campaigns import results
 
-    found = results.tasks(name, state=state)
     if as_json:
+        found = results.tasks(name, state=state)
         # A task at a time: there may be millions.
         sys.stdout.write("[")
         sys.stdout.writelines(",\n" * bool(n) + json.dumps(msgspec.to_builtins(task)) for n, task in enumerate(found))
         sys.stdout.write("]\n")
         return
-    first = list(itertools.islice(found, 1000))
-    width = max((len(task.name) for task in first if task.name), default=0)
-    row = (
-        "{:>8}  " + (f"{{name:<{max(width, 4)}}}  " if width else "") + "{:<9}  {:>4}  {:>8}  {:>7}  {:>7}  {:<16}  {}"
-    )
-    show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE", name="NAME"))
-    for task in itertools.chain(first, found):
+    labelled = ((task, task.name or _clipped(one_line(label))) for task, label in results.labelled_tasks(name, state))
+    first = list(itertools.islice(labelled, 1000))
+    width = max((len(label) for _, label in first), default=0)
+    row = "{:>8}  " + f"{{label:<{max(width, 4)}}}  " + "{:<9}  {:>4}  {:>8}  {:>7}  {:>7}  {:<16}  {}"
+    show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE", label="TASK"))
+    for task, label in itertools.chain(first, labelled):
         exit_code = "" if task.exit_code is None else task.exit_code
         memory = format_size(task.peak_memory_bytes) if task.peak_memory_bytes else ""
         where = "/".join(filter(None, (task.cluster, task.node)))
         cells = (task.id, task.state, exit_code, task.attempts, time_cell(task.run_s), memory, where, task.cause or "")
-        show(one_line(row.format(*cells, name=task.name)).rstrip())
+        show(one_line(row.format(*cells, label=label)).rstrip())
+
+
+def _clipped(label: str) -> str:
+    """Keeps both ends, since paths and commands tend to begin alike."""
+    return label if len(label) <= 2 * _LABEL_END + 3 else f"{label[:_LABEL_END]}...{label[-_LABEL_END:]}"
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -127,7 +132,8 @@ class Format(StrEnum):
 def results(
     name: Name,
     form: Annotated[
-        Format | None, typer.Option("--format", help="Default: csv, or jsonl for such a file name.")
+        Format | None,
+        typer.Option("--format", metavar="csv|jsonl", help="Default: csv, or jsonl for such a file name."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here and not to standard output.")] = None,
     as_json: JsonFlag = False,
@@ -150,6 +156,8 @@ def results(
         else:
             (write_csv if is_csv else write_json_lines)(rows, file)
         file.detach().flush()
+    if out is not None:
+        say(f"Wrote {out}")
 
 
 def _printable_row(row: dict[str, Any]) -> dict[str, Any]:

@@ -215,8 +215,10 @@ def _suggestions(campaign: Campaign) -> list[str]:
         if most_bytes > 1.5 * usual_bytes:
             flags += f" --max-memory {_round_up(most_bytes)}"
         suggestions.append(f"finished tasks used up to {format_size(most_bytes)}: {flags} would do")
-    if terms.time_s or usage.longest_s > _NOTABLE_S:
-        limit = format_duration(60 * math.ceil(2 * usage.longest_s / 60) or 60)
+    limit_s = 60 * math.ceil(2 * usage.longest_s / 60) or 60
+    has_fitting_limit = limit_s <= (terms.time_s or 0) <= 2 * limit_s
+    if (terms.time_s or usage.longest_s > _NOTABLE_S) and not has_fitting_limit:
+        limit = format_duration(limit_s)
         suggestions.append(f"the longest task took {format_duration(usage.longest_s)}: --time {limit} would do")
     return suggestions
 

@@ -22,10 +22,25 @@ _CHUNK_BYTES = 1 << 20
 
 def tasks(name: str, state: str | None = None) -> Iterator[TaskStatus]:
     """The campaign's tasks in order, or only those in `state`."""
+    return (task for task, _ in _snapshot_for(name, state).walk(state))
+
+
+def labelled_tasks(name: str, state: str | None) -> Iterator[tuple[TaskStatus, str]]:
+    """The same, each with what a person knows it by: its name in a workflow, or else its parameters."""
+    snapshot = _snapshot_for(name, state)
+    rows, shown = TaskList(snapshot.folder, snapshot.spec.parts), shown_columns(snapshot.spec.recipe.columns)
+
+    def label(task: TaskStatus) -> str:
+        row = rows.row(task.id)
+        return " ".join(f"{column}={row[index]}" if shown[1:] else row[index] for index, column in shown)
+
+    return ((task, task.name or label(task)) for task, _ in snapshot.walk(state))
+
+
+def _snapshot_for(name: str, state: str | None) -> Snapshot:
     if state is not None and state not in TASK_STATES:
         raise unknown_name("state", state, TASK_STATES)
-    snapshot = Snapshot(name)
-    return (task for task, _ in snapshot.walk(state))
+    return Snapshot(name)
 
 
 def logs(name: str, task: int | str | None = None, *, stderr: bool = False) -> Iterator[bytes]:

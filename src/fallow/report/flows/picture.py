@@ -38,9 +38,9 @@ def draw_graph(workflow: Workflow) -> Figure:
         summaries.append(f"{len(tasks):,} x {shortened(steps, 30)}" if len(row) > _MOST_NAMED_ACROSS else "")
         for number in row if len(row) <= _MOST_NAMED_ACROSS else ():
             backing = {"facecolor": "white", "linewidth": 0, "alpha": 0.85, "pad": 1}
-            label = shortened(boxes[number].label, min(40, 120 // len(row)))
+            label = _fitted(boxes[number].label, min(40, 120 // len(row)))
             axes.annotate(
-                label, points[number], (0, -14), textcoords="offset points", ha="center", size=8, bbox=backing
+                label, points[number], (0, -7), textcoords="offset points", ha="center", va="top", size=8, bbox=backing
             )
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.4), xticks=[])
     axes.set_yticks(range(len(summaries)), summaries)
@@ -48,6 +48,13 @@ def draw_graph(workflow: Workflow) -> Figure:
     axes.spines[:].set_visible(False)
     axes.set_title(f"{shortened(workflow.name)}: from top to bottom, with the critical path in orange")
     return figure
+
+
+def _fitted(label: str, width: int) -> str:
+    """A name that is too long goes on two lines, its step's and its values', before any of it is cut."""
+    step, bracket, values = label.partition("[")
+    lines = [step, bracket + values] if bracket and len(label) > width else [label]
+    return "\n".join(shortened(line, width) for line in lines)
 
 
 def _positions(boxes: list[Box], rows: list[list[int]]) -> list[float]:

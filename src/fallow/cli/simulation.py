@@ -37,7 +37,7 @@ def simulate(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The scheduler: easy (default), fcfs, conservative, batch, recorded, batsched-easy,"
+            help="The scheduler: easy (default), fcfs, conservative, slurm, oar, batch, recorded, batsched-easy,"
             " batsched-easy-fast, batsched-conservative, or file.py:Class.",
         ),
     ] = None,

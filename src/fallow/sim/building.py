@@ -4,7 +4,13 @@ from msgspec.structs import replace
 
 from fallow.formats.batsim.workload import time_computing
 from fallow.formats.scenarios.scenario import Scenario
-from fallow.formats.scenarios.sections import GeneratorSection, PlatformSection, SchedulerSection, WorkloadSection
+from fallow.formats.scenarios.sections import (
+    DelaysSection,
+    GeneratorSection,
+    PlatformSection,
+    SchedulerSection,
+    WorkloadSection,
+)
 from fallow.formats.slurm.sacct import SACCT_COMMAND, STILL_RUNNING, SacctOptions
 from fallow.formats.workloads import read_workload
 from fallow.model.errors import InputError
@@ -16,6 +22,7 @@ from fallow.policies.scheduling.orders import Score, score_for
 from fallow.policies.scheduling.scheduler import Scheduler
 from fallow.sim.batsim.building import external_jobs, network_to_run_on
 from fallow.sim.batsim.profiled import PoweredProfiledJobs, ProfiledJobs
+from fallow.sim.delayed import DelayedJobs, DelayedProfiledJobs
 from fallow.sim.generator import DEFAULT_NODES, generate_workload
 from fallow.sim.normal_jobs import NormalJobs
 from fallow.sim.outages import injected_outages, logged_outages
@@ -51,6 +58,9 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
     epoch_s = None if workload.epoch_s is None else workload.epoch_s + selection.origin_s
     energy = Energy.of(scenario, workload, platform, epoch_s, notes) if counts_energy(scenario, platform) else None
     scheduler = with_placement(scenario, scheduler, platform, bool(energy and energy.policy.rations))
+    delays = _delays(
+        scenario, "an external scheduler" * is_external or "a replay" * (not scheduler) or "energy" * bool(energy)
+    )
     if is_external:
         jobs = external_jobs(scenario, workload, selection.jobs, platform, energy)
     elif scheduler is None:
@@ -62,6 +72,9 @@ def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> 
             if network:
                 energy.jobs_class = PoweredProfiledJobs
             jobs = energy.scheduled(scenario, selection.jobs, outages, scheduler, score)
+        elif delays:
+            kind = DelayedProfiledJobs if network else DelayedJobs
+            jobs = kind(platform, selection.jobs, outages, scheduler, score, delays)
         else:
             jobs = (ProfiledJobs if network else ScheduledJobs)(platform, selection.jobs, outages, scheduler, score)
         if network and isinstance(jobs, ProfiledJobs | PoweredProfiledJobs):
@@ -110,6 +123,15 @@ def workload_and_platform(scenario: Scenario) -> tuple[Workload, Platform, list[
 
 def _sacct_options(section: WorkloadSection) -> SacctOptions:
     return SacctOptions(section.columns or (), section.time_format, section.timezone)
+
+
+def _delays(scenario: Scenario, obstacle: str) -> DelaysSection | None:
+    delays = scenario.section(DelaysSection)
+    if delays == DelaysSection():
+        return None
+    if obstacle:
+        raise scenario.placed(InputError(f"delays are not simulated with {obstacle}", "remove [delays]"), "delays")
+    return delays
 
 
 def _score(scenario: Scenario) -> Score | None:

@@ -53,6 +53,8 @@ class Bundles:
         self._platform = platform or simulation.platform
         kind = partial(Occupancy, platform=platform) if simulation.energy is None or platform else PoweredOccupancy
         self.occupancy: Occupancy[_Runner] = kind(simulation, section.victims, stream(seed, "victims"), self._preempt)
+        if not (user or platform):
+            simulation.lend(lambda: sum(bundle.state.request.cores for bundle in self._runners))
         self.attempts = AttemptLog(list(campaigns.values()))
         self.submitted = 0
         self.has_changed = True  # a bundle or a normal job came or went; the reader resets it
@@ -61,6 +63,7 @@ class Bundles:
         self._engine = engine
         self._campaigns = campaigns
         self._section = section
+        self._is_behind_queue = section.is_behind_queue and not platform
         self._on_campaign_end = on_campaign_end
         self._waiting: dict[Bundle, int | None] = {}  # with the node that each asks for
         self._runners: dict[Bundle, _Runner] = {}
@@ -113,6 +116,8 @@ class Bundles:
         """Start every waiting bundle that fits, oldest first."""
         occupancy, now_s = self.occupancy, self._simulation.now_s
         if not (self._waiting and occupancy.idle_cores) or now_s >= self.end_s:
+            return
+        if self._is_behind_queue and self._simulation.is_any_job_waiting:
             return
         for bundle, wanted_node in list(self._waiting.items()):
             request = bundle.state.request

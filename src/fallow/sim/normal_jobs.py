@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Protocol
 
@@ -29,6 +29,8 @@ class NormalJobs(ABC):
         self.idle_cores = Steps(platform.cores)
         self.unusable_cores = Steps(0)
         self.watchers: list[Watcher] = []
+        # Of the idle cores, how many bundles hold.
+        self.lent_cores: Callable[[], int] = lambda: 0
         self.jobs_left = len(jobs)
         # Latest first, to be popped: the time, whether the outage begins, and its number.
         self._outage_edges = sorted(
@@ -61,6 +63,11 @@ class NormalJobs(ABC):
     @abstractmethod
     def expected_starts(self, now_s: float) -> dict[Job, float]:
         """The Gantt view. It knows requested times only."""
+
+    @property
+    def is_any_waiting(self) -> bool:
+        """A replay does not know what a job waited for, so none counts."""
+        return False
 
     def _pop_outage_edges(self, now_s: float) -> list[tuple[bool, int]]:
         """Whether it begins, and its number, for each outage that begins or ends now."""

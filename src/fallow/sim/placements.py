@@ -7,7 +7,7 @@ from fallow.model.platform import Platform
 from fallow.policies.scheduling.placement import FIRST_FIT, Placing
 from fallow.policies.scheduling.scheduler import Scheduler
 
-_PLAN_ON_HOSTS = ("batsched-easy", "batsched-conservative")
+_PLAN_ON_HOSTS = ("batsched-easy", "batsched-conservative", "slurm", "oar")
 
 
 def with_placement(

@@ -109,6 +109,10 @@ class ScheduledJobs(NormalJobs):
     def running(self) -> list[RunningJob]:
         return list(self._running_view)
 
+    @property
+    def is_any_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def idle_cores_by_node(self) -> dict[int, int]:
         return self.platform.count_by_node(self._machine.free_set())
 

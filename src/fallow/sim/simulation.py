@@ -53,6 +53,10 @@ class Simulation:
         return self._jobs.jobs_left
 
     @property
+    def is_any_job_waiting(self) -> bool:
+        return self._jobs.is_any_waiting
+
+    @property
     def first_submit_s(self) -> float:
         return max(0.0, self._jobs.jobs[0].submit_s) if self._jobs.jobs else 0.0
 
@@ -72,6 +76,10 @@ class Simulation:
     def watch(self, watcher: Watcher) -> None:
         """Call `watcher(now_s, started, ended)` after each instant at which normal jobs or nodes changed."""
         self._jobs.watchers.append(watcher)
+
+    def lend(self, lent_cores: Callable[[], int]) -> None:
+        """Say how many cores bundles hold, for a scheduler that takes time to preempt them."""
+        self._jobs.lent_cores = lent_cores
 
     def at(self, time_s: float, action: Callable[[], None]) -> None:
         if not time_s >= self.now_s:

@@ -60,6 +60,17 @@ class SchedulerSection:
 
 
 @dataclass(frozen=True)
+class DelaysSection:
+    """The time that a real scheduler takes over each normal job."""
+
+    submission_s: float = key("submission", read.duration, "0s")
+    pass_s: float = key("pass", read.duration, "0s")
+    start_s: float = key("start", read.duration, "0s")
+    preemption_s: float = key("preemption", read.duration, "0s")
+    cleanup_s: float = key("cleanup", read.duration, "0s")
+
+
+@dataclass(frozen=True)
 class ProtocolSection:
     """A scheduler in another process, which speaks Batsim's protocol."""
 
@@ -101,6 +112,7 @@ class HarvestSection:
     reference: tuple[tuple[float, float], ...] | None = key("reference", read.steps)
     victims: str = key("victims", read.one_of("victim rule", ("random", "youngest", "oldest", "placed")), "random")
     start_delay_s: float = key("start_delay", read.duration, "0s")
+    is_behind_queue: bool = key("behind_queue", read.flag, False)
     launches_per_s: float | None = key("launches_per_second", read.number(1e-6, 1e9))
     speeds: tuple[float, ...] | None = key("node_speeds", read.each(read.number(1e-3, 1e3)))
     max_time_s: float | None = key("max_time", read.positive_duration)
@@ -158,6 +170,7 @@ TABLES: dict[str, type] = {
     "workload": WorkloadSection,
     "generator": GeneratorSection,
     "scheduler": SchedulerSection,
+    "delays": DelaysSection,
     "protocol": ProtocolSection,
     "metrics": MetricsSection,
     "harvest": HarvestSection,

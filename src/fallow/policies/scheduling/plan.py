@@ -129,11 +129,14 @@ class CorePlan(Plan):
         returns = [(run.due_s, run.cores.mask() & up) for run in seen.running]
         plan = cls(seen.now_s, up - sum(mask for _, mask in returns), returns)
         for outage in seen.reservations:
-            first = plan._split(max(outage.start_s, seen.now_s))
-            stop = plan._split(outage.end_s) if outage.end_s < inf else len(plan.free)
-            others = ~outage.cores.mask()
-            plan.free[first:stop] = [mask & others for mask in plan.free[first:stop]]
+            plan.close(outage.start_s, outage.end_s, outage.cores.mask())
         return plan
+
+    def close(self, start_s: float, end_s: float, cores: int) -> None:
+        """Take these cores out for that time, whether or not they are free then."""
+        first = self._split(max(start_s, self.times_s[0]))
+        stop = self._split(end_s) if end_s < inf else len(self.free)
+        self.free[first:stop] = [mask & ~cores for mask in self.free[first:stop]]
 
     def earliest(self, job: Job, first: int = 0) -> Slot:
         start_s, eligible = self._first_gap(job, first)

@@ -74,6 +74,7 @@ def test_a_flag_takes_the_same_kind_of_value_in_every_command():
     assert {flag: found for flag, found in kinds.items() if len(found) > 1 or None in found} == {
         "--cores": {"N", "LAW"},  # `generate` draws it
         "--deadline": {"WHEN", "DURATION"},  # a simulation has no time of day
+        "--nodes": {"N", "NAME"},  # on a real cluster they may also be listed
         "--size": {"COLUMN", "N"},  # each task's, or the one program's
         "--socket": {"ADDRESS", "PATH"},  # ZeroMQ's, or Unix's
     }

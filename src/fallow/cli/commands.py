@@ -28,6 +28,7 @@ _COMMAND_MODULES = (
     "estimating",
     "identifying",
     "reproducing",
+    "validating",
     "flows",
     "deadline",
     "power",
@@ -70,4 +71,4 @@ if "_FALLOW_COMPLETE" in os.environ:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _fallow(version: VersionFlag = False) -> None:
-    """Put a cluster's idle time to work. To begin: fallow run 'echo {}' --range 1-10"""
+    """Put a cluster's idle time to work, or to sleep. To begin: fallow examples"""

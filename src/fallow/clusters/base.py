@@ -145,6 +145,10 @@ class Scheduler(ABC):
         """What to add to the setting `options` so that jobs keep to these nodes."""
         raise InputError(f"jobs on a {self.settings.kind} cluster cannot be kept to some nodes", "use Slurm or OAR")
 
+    def backfill_period_s(self) -> float | None:
+        """How often later jobs get a chance to pass, if the configuration that a poll has read says so."""
+        return None
+
     def start_normal(self, launch: NormalLaunch) -> Submission:
         """Submit a job that cannot be preempted, after a poll."""
         raise InputError(f"a {self.settings.kind} cluster takes no normal jobs", "use Slurm or OAR")

@@ -238,6 +238,10 @@ class Slurm(Scheduler):
     def options_for_nodes(self, nodes: Sequence[str]) -> list[str]:
         return [f"--nodelist={','.join(nodes)}"]
 
+    def backfill_period_s(self) -> float | None:
+        given = re.search(r"\bbf_interval=([1-9]\d{0,8})", self._config.get("SchedulerParameters", ""))
+        return float(given[1]) if given else None
+
     def start_normal(self, launch: NormalLaunch) -> Submission:
         arguments = [f"--job-name={launch.tag}", *self._target(), f"--ntasks={launch.cores}", "--no-requeue"]
         arguments += [f"--time={math.ceil(launch.time_s / 60)}", "--export=ALL", "--chdir=/", "--output=/dev/null"]

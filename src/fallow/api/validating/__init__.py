@@ -1,0 +1,1 @@
+"""`fallow validate`: the simulator against real runs, and against a site's log."""

@@ -1,0 +1,1 @@
+"""Real runs against simulated ones, in figures and on a page."""

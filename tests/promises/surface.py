@@ -8,14 +8,19 @@ pins the lines of today. Before a release, that promises what was added since th
 import dataclasses
 import importlib
 import inspect
+import os
 import re
 import sys
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import typer
 
-from fallow.api.campaigns import steering
+import fallow.simulation
+from fallow.api.campaigns import per_cluster, steering
 from fallow.api.deadlines.options import DeadlineOptions
+from fallow.api.flows.simulating import describe_workflow, workflow_of
 from fallow.api.simulating.shelf import Shelf
 from fallow.cli.commands import app
 from fallow.formats import site
@@ -30,6 +35,7 @@ from fallow.policies.parameters import parameter_names
 from fallow.policies.power import BUILT_IN_POLICIES
 from fallow.policies.scheduling import BUILT_IN_SCHEDULERS
 from fallow.policies.workflow.choice import SCHEDULERS
+from fallow.web import metrics
 from fallow.web.app import make_app
 
 PINS = Path(__file__).parent / "pinned"
@@ -183,6 +189,7 @@ def settings():
     for name, section in (sections.TABLES | sections.LISTS).items():
         yield from (f"scenario {name}.{key.name}" for key in values.keys_of(section).values())
     yield from (f"cluster {key}" for key in CLUSTER_KEYS)
+    yield from (f"on {key}" for key in per_cluster._KEYS)
     yield from (f"site limits.{key}" for key in site._LIMIT_KEYS)
     yield from (f"notify target.{key}" for key in Target.__struct_fields__)
     yield from (f"policy workflow {name}" for name in SCHEDULERS)
@@ -194,7 +201,28 @@ def settings():
             yield from (f"policy {family} {name} {key}" for key in parameter_names(factory))
 
 
-SURFACES = {it.__name__: it for it in (python, commands, routes, settings)}
+def _keys(document, path):
+    yield path
+    for it in document if isinstance(document, list) else ():
+        yield from _keys(it, path)
+    for key, it in document.items() if isinstance(document, dict) else ():
+        yield from _keys(it, f"{path}.{key}")
+
+
+def documents():
+    """The keys of what leaves no file in `stored`, and the names of the metrics."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FALLOW_HOME=folder):
+        log, recording = Path(folder, "jobs.swf"), Path(folder, "recording.csv")
+        log.write_text("; MaxProcs: 4\n1 0 0 900 2 -1 -1 2 900 -1 1 1 1 1 1 1 -1 -1\n")
+        recording.write_text("u,y\n" + "".join(f"{int(k >= 5)},{1 - 0.8 ** max(0, k - 5)}\n" for k in range(40)))
+        yield from _keys(fallow.simulation.estimate(log), "estimate")
+        yield from _keys(fallow.simulation.identify(recording), "identify")
+        yield from _keys(describe_workflow(workflow_of(fallow.Flow([fallow.Step("a", "true")]))), "flow show")
+        families = [*metrics._campaign_metrics([]), *metrics._cluster_metrics([])]
+    yield from (f"metric {family.name} {family.type} {' '.join(family._labelnames)}" for family in families)
+
+
+SURFACES = {it.__name__: it for it in (python, commands, routes, settings, documents)}
 
 
 def broken_promises(kind):

@@ -46,7 +46,9 @@ class Proposal:
 
 def propose(home: Home, now: Expanded, given: Given, site: Site, warn: Warn) -> Proposal:
     name, before = _name_and_predecessor(home, now, given.get("name"))
-    terms = drafting.draft_terms(home, given, before.terms if before else None, site)
+    # A workflow's deadline is its scheduler's concern, and not a term of the campaign.
+    of_campaign = {key: value for key, value in given.items() if key != "deadline"}
+    terms = drafting.draft_terms(home, of_campaign, before.terms if before else None, site)
     _check_clusters(home, now, terms, site, warn)
     recipe = drafting.draft_recipe({**given, "folder": now.folder}, (WHOLE,))
     flow = before.flow if before and before.flow else FlowSpec()
@@ -63,7 +65,7 @@ def propose(home: Home, now: Expanded, given: Given, site: Site, warn: Warn) -> 
             file=flow.file,
             source=_source_of(now),
             scheduler=given.get("scheduler", flow.scheduler),
-            deadline=time.time() + given["deadline"] if "deadline" in given else None,
+            deadline=given.get("deadline"),
         ),
     )
     stored = flows.read_flow(home.campaigns / name, flow.file) if before else None

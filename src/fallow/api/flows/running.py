@@ -27,13 +27,10 @@ from fallow.store.home import Home
 log = logging.getLogger("fallow")
 
 
-def _as_deadline_s(value: object) -> float | None:
-    now = time.time()
-    moment = chosen_deadline(str(value), now)
-    return None if moment is None else moment - now
-
-
-_OWN_CHECKS: dict[str, Parser] = {"scheduler": as_scheduler, "deadline": _as_deadline_s}
+_OWN_CHECKS: dict[str, Parser] = {
+    "scheduler": as_scheduler,
+    "deadline": lambda value: chosen_deadline(str(value), time.time()),
+}
 
 
 @dataclass(frozen=True)

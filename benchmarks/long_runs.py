@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from common import FALLOW, fallow, main, scratch
+from common import FALLOW, fallow, main, output_of, scratch
 from fallow import cycles, status
 from fallow.runner import records
 from yardstick import cost_of, yardstick_s
@@ -24,6 +24,12 @@ from support.month import DAY_S, LongDrive
 # All else on disk is the campaign's own: its tasks, and a record of each attempt.
 HISTORY = ("journal", "log", "epoch", "status", "bundles")
 MOST_HISTORY_BYTES, MOST_FILES = 8_000_000, 40
+LOAD_THE_STATE = """
+import psutil, time
+from fallow.live.ledger import Home, Ledger
+ledger = Ledger(Home.find(), 0)
+print(time.process_time(), psutil.Process().memory_info().rss)
+"""
 
 
 def _month(cron_s: float | None) -> None:
@@ -87,7 +93,8 @@ def million() -> None:
         readers = ["status c", f"logs c {count}", f"logs c {count}", "tasks c --state failed", "tasks c --json"]
         for command in (*readers, "results c"):
             cost = cost_of([*FALLOW, *command.split()])
-            print(f"  {command}: {cost.cpu_s:.2f} s of CPU, {cost.peak_bytes / 1e6:.0f} MB", flush=True)
+            # Linux counts this process's own memory as its child's least.
+            print(f"  {command}: {cost.cpu_s:.2f} s of CPU, at most {cost.peak_bytes / 1e6:.0f} MB", flush=True)
         print(f"  with the index, {_size_of(folder / 'home')}")
         listed = subprocess.run([*FALLOW, "results", "c"], capture_output=True, check=True).stdout
         if listed.count(b",done,0,1,") != count:
@@ -133,14 +140,13 @@ def _cost_of_nodes(count: int, cores: int = 32, mean_task_s: float = 600.0) -> N
         length_s, done = len(steps_s) * step_s, len(bench.world.succeeded) - done
         written_bytes = psutil.Process().io_counters().write_chars - written_bytes
         bench.driver.publish()
-        code = "from fallow.live.ledger import *; Ledger(Home.find(), 0)"
-        takeover = cost_of([sys.executable, "-c", code])
+        load_s, load_bytes = map(float, output_of(sys.executable, "-c", LOAD_THE_STATE).split())
         snapshot_bytes = max(map(len, next((folder / "home").glob("driver/journal.*")).open("rb")))
     print(
         f"  {count:>6,} nodes, {done / length_s:.0f} tasks a second: a step takes {statistics.mean(steps_s):.3f} s "
         f"(at most {max(steps_s):.3f}), or {statistics.median(idle_steps_s):.3f} s with no news; it writes "
         f"{written_bytes / length_s / 1e3:,.0f} kB a second; a snapshot is {snapshot_bytes / 1e6:.1f} MB; "
-        f"loading the state takes {takeover.cpu_s:.1f} s and {takeover.peak_bytes / 1e6:.0f} MB",
+        f"loading the state takes {load_s:.1f} s and {load_bytes / 1e6:.0f} MB",
         flush=True,
     )
 

@@ -64,7 +64,7 @@ class Claim:
     evidence: str
 
     def text(self) -> str:
-        return f"{'Holds' if self.holds else 'Does not hold'}: {self.claim} ({self.source}). {self.evidence}"
+        return f"{'Holds' if self.holds else 'Does not hold'} here: {self.claim} ({self.source}). {self.evidence}"
 
 
 class Plot(NamedTuple):

@@ -12,7 +12,7 @@ import typer
 from fallow.cli.arguments import JsonFlag, PlotFormat, Settings, duration_s, given_settings
 from fallow.cli.flags import with_flags
 from fallow.cli.output import EXIT_FAILED, say, show, show_json
-from fallow.model.errors import InputError
+from fallow.model.errors import InputError, placed_at
 
 if TYPE_CHECKING:
     from fallow.live.power.keeper import Event
@@ -56,10 +56,8 @@ def run(
     from fallow.live.power.keeper import Limits
     from fallow.model.hostlist import expand_hostlist
 
-    try:
+    with placed_at("--exclude"):
         excluded = {name for names in exclude or () for name in expand_hostlist(names)}
-    except InputError as error:
-        raise error.at("--exclude") from None
     if (cycle_s := duration_s(cycle, "--cycle")) < 0.1:
         raise InputError("this would flood the scheduler", "give at least 1s", path="--cycle")
     limits = Limits(apply, excluded, max_switching, duration_s(boot_timeout, "--boot-timeout"))

@@ -12,12 +12,22 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
+from random import Random
 
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["fallow"]):
-    from support.parsers import PARSERS, TOKENS
+    from support.parsers import PARSERS, TOKENS, mutated
+
+
+def mutate(data: bytes, most_bytes: int, seed: int) -> bytes:
+    """Mostly by words, since few changes of bytes leave JSON or TOML whole."""
+    random = Random(seed)
+    if len(data) < 2 or random.random() < 0.3:
+        return atheris.Mutate(data, most_bytes)
+    text = mutated(data[1:].decode(errors="surrogateescape"), random)
+    return (data[:1] + text.encode(errors="surrogateescape"))[:most_bytes]
 
 
 def main() -> None:
@@ -45,11 +55,12 @@ def main() -> None:
                 path.write_bytes(data[1:])
                 traceback.print_exc()
 
-    options = [f"-dict={folder}/tokens", f"-artifact_prefix={faults}/", "-max_len=2048", "-timeout=20"]
+    options = [f"-dict={folder}/tokens", f"-artifact_prefix={faults}/", "-max_len=8192", "-timeout=20"]
     # A file may name standard input as its source.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if os.fork() == 0:
-        atheris.Setup([sys.argv[0], str(corpus), *options, *(it for it in sys.argv if it.startswith("-"))], try_one)
+        options += [word for word in sys.argv if word.startswith("-")]
+        atheris.Setup([sys.argv[0], str(corpus), *options], try_one, custom_mutator=mutate)
         atheris.Fuzz()
     os.wait()
     sys.exit("".join(f"{path}\n" for path in faults.iterdir()) or None)

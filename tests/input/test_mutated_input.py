@@ -1,12 +1,11 @@
 """Whatever a parser is given, it reads it or refuses it with a message. tests/fuzz goes on from here."""
 
 import gzip
-import re
 from random import Random
 
 import pytest
 
-from support.parsers import PARSERS, TOKENS
+from support.parsers import PARSERS, mutated
 
 FILE_PARSERS = [name for name, parser in PARSERS.items() if parser.takes_a_file]
 SAVED_AS = [
@@ -16,15 +15,6 @@ SAVED_AS = [
     lambda text: gzip.compress(text.encode()),
     lambda text: (text + "\n\n\x1a").encode(),
 ]
-
-
-def mutated(text, random):
-    """A word or a mark is replaced, removed, doubled or moved, or a token is put in."""
-    pieces = re.findall(r'"\w*"|[\w.]+|.', text, re.DOTALL)
-    for _ in range(random.choice((1, 1, 2, 3))):
-        at, token = random.randrange(len(pieces)), random.choice(TOKENS)
-        pieces[at] = random.choice((token, token, "", pieces[at] * 2, pieces[at] + token, random.choice(pieces)))
-    return "".join(pieces)
 
 
 @pytest.mark.parametrize("name", PARSERS)

@@ -47,6 +47,15 @@ TOKENS = [
 _LEAVES_THE_FOLDER = re.compile(rb"""["'@]/(?!>)|\.\./|~|\\u002[ef]""", re.IGNORECASE)
 
 
+def mutated(text, random):
+    """A word or a mark is replaced, removed, doubled or moved, or a token is put in."""
+    pieces = re.findall(r'"\w*"|[\w.]+|.', text, re.DOTALL)
+    for _ in range(random.choice((1, 1, 2, 3))):
+        at, token = random.randrange(len(pieces)), random.choice(TOKENS)
+        pieces[at] = random.choice((token, token, "", pieces[at] * 2, pieces[at] + token, random.choice(pieces)))
+    return "".join(pieces)
+
+
 @dataclass(frozen=True)
 class Parser:
     read: Callable

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fallow.api.reproducing.publications import Given
 from fallow.control.plants import FirstOrder
+from fallow.control.plants import FirstOrder
 from fallow.control.response import measure_step
 from fallow.model.deadline import RateLaw
 from fallow.policies.deadline.laws import FixedPI, OpenLoop, SelfTuning
@@ -50,10 +51,14 @@ def reproduce(given: Given) -> Reproduction:
     return deadlines(given) + gains() + disturbance()
 
 
+def _working_speed(model: FirstOrder) -> float:
+    return _WORKING_CAP / model.input_for(1.0)
+
+
 def gains() -> Reproduction:
     rows, panels, is_borne_out = [], [], True
     for name, model in _MODELS.items():
-        placed, reference, lines, steps = FixedPI(model.a, model.b), _WORKING_CAP * model.static_gain, {}, []
+        placed, reference, lines, steps = FixedPI(model.a, model.b), _working_speed(model), {}, []
         for label, factor in _GAIN_FACTORS.items():
             law = FixedPI(model.a, model.b, kp=factor * placed.law.kp, ki=factor * placed.law.ki)
             speeds = follow_reference(model, law, reference, _CYCLES).speeds
@@ -85,7 +90,7 @@ def disturbance() -> Reproduction:
 
     panels, ends = [], []
     for name, model in _MODELS.items():
-        reference, terms = _WORKING_CAP * model.static_gain, (model.a, model.b)
+        reference, terms = _working_speed(model), (model.a, model.b)
         laws: dict[str, RateLaw] = {"Open loop": OpenLoop(*terms), "PI": FixedPI(*terms), "Self-tuning": SelfTuning()}
         lines = {
             label: follow_reference(model, law, reference, _SHOWN_CYCLES, efficiency).speeds

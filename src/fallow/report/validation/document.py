@@ -12,8 +12,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from fallow.formats.writing import replacing
 from fallow.model.units import counted, format_duration
 from fallow.model.validation import Play
-from fallow.report.document import GANTT, period_of, save_plot
-from fallow.report.drawing import Period, colour_of, house_style, new_figure
+from fallow.report.document import GANTT, period_of
+from fallow.report.drawing import Period, colour_of, house_style, new_figure, save_plot
 from fallow.report.gantt import draw_gantt
 from fallow.report.harvested import USEFUL, WASTED, Harvested, Work
 from fallow.report.page import Page

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from fallow.api.reproducing.publications import Given
 from fallow.control.plants import FirstOrder
-from fallow.control.plants import FirstOrder
 from fallow.control.response import measure_step
 from fallow.model.deadline import RateLaw
 from fallow.policies.deadline.laws import FixedPI, OpenLoop, SelfTuning

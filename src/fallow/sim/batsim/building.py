@@ -25,7 +25,8 @@ def network_to_run_on(scenario: Scenario, workload: Workload, platform: Platform
         is_stopped = any(host.flops_per_s) and not host.flops_per_s[host.pstate]
         if is_stopped or host.pstate in host.sleep_states:
             cause = f"{host.name} starts in pstate {host.pstate}, in which it does not compute"
-            raise InputError(cause, "give it another, or use an external scheduler", path=network.file if network else None)
+            remedy = "give it another, or use an external scheduler"
+            raise InputError(cause, remedy, path=network.file if network else None)
     if workload.has_run_times:
         if not (network and kills and any(host.wattages for host in network.hosts)):
             return None

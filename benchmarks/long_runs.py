@@ -23,7 +23,9 @@ from support.month import DAY_S, LongDrive
 
 # All else on disk is the campaign's own: its tasks, and a record of each attempt.
 HISTORY = ("journal", "log", "epoch", "status", "bundles")
-MOST_HISTORY_BYTES, MOST_FILES = 8_000_000, 40
+MOST_HISTORY_BYTES = 8_000_000
+# The files of bundles come and go, so it is their floor that a leak would raise.
+HIGHEST_FLOOR_OF_FILES = 25
 LOAD_THE_STATE = """
 import psutil, time
 from fallow.live.ledger import Home, Ledger
@@ -38,19 +40,19 @@ def _month(cron_s: float | None) -> None:
     with scratch() as folder:
         drive = LongDrive(folder / "home", cron_s)
         for days in (1, 6, 7, 8, 8):
-            most_files = most_bytes = 0
+            files, most_bytes = [], 0
             for _ in range(24 * days):
                 drive.run_for(DAY_S / 24)
                 counts, sizes = drive.on_disk()
-                most_files = max(most_files, counts.total())
+                files.append(counts.total())
                 most_bytes = max(most_bytes, sum(sizes[kind] for kind in HISTORY))
             print(
-                f"  day {drive.bench.world.now_s // DAY_S:2.0f}: at most {most_files} files and "
+                f"  day {drive.bench.world.now_s // DAY_S:2.0f}: {min(files)} to {max(files)} files, at most "
                 f"{most_bytes / 1e6:.1f} MB of history, with {len(cycles('c')):,} cycles; {drive.bench.epoch:,} "
                 f"drivers, {status('c').tasks.done:,} tasks, {sizes['results'] / 1e6:.1f} MB of results",
                 flush=True,
             )
-            if most_bytes > MOST_HISTORY_BYTES or most_files > MOST_FILES:
+            if most_bytes > MOST_HISTORY_BYTES or min(files) > HIGHEST_FLOOR_OF_FILES:
                 raise SystemExit(f"FAILED: the history is not bounded: {counts}, {sizes}")
 
 

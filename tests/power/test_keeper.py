@@ -197,3 +197,9 @@ def test_a_slurm_job_that_asks_for_nodes_counts_as_enough_cores_to_open_them():
     asked = ((4, "NO", 4), (4, "OK", 4), (2, "OK", 16), (1, "OK", 2))
     jobs = "".join(f"Resources|{n}|{sharing}|7|ann|{cpus}|PENDING|N/A|5:00||(null)|a\n" for n, sharing, cpus in asked)
     assert [job.cores for job in parse_view("", nodes, "", jobs, set(), 1000).jobs] == [32, 25, 16, 2]
+
+
+def test_from_slurm_26_05_a_job_that_does_not_oversubscribe_need_not_be_exclusive():
+    nodes = "\n".join(f"NodeName=n{n} CPUTot=8 State=IDLE Partitions=p" for n in range(4))
+    jobs = "".join(f"Resources|2|NO|{job}|ann|2|PENDING|N/A|5:00||(null)|a\n" for job in (2, 3))
+    assert [job.cores for job in parse_view("", nodes, "", jobs, set(), 1000, "2|NODE|\n3|NO|\n").jobs] == [16, 9]

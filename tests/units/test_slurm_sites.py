@@ -170,6 +170,7 @@ def test_only_a_clear_refusal_means_that_no_job_exists(reply, is_refused):
         ("Connection reset by peer", False),
         ("Connection timed out reading", False),
         ("Header lengths are longer than data received", False),
+        ("Cannot unpack credential", False),
         ("Unable to contact slurm controller (connect failure)", True),
         ("Rate limit exceeded, please retry later", True),
         ("MaxJobCount limit reached", True),
@@ -255,3 +256,10 @@ def test_a_kill_for_memory_is_read_from_the_jobs_log():
 def test_gpus_are_counted_by_type():
     assert [count_gpus("gpu:a100:4(S:0-1),gpu:t4:1,mps:200", kind) for kind in ("", "t4")] == [5, 1]
     assert count_gpus("gpu:(null):2(IDX:0,3)") == 2
+
+
+def test_where_partitions_preempt_the_grace_time_is_the_partitions_whatever_the_qos_says():
+    config = QOS_SITE["config"].replace("preempt/qos", "preempt/partition_prio")
+    site = Site(**QOS_SITE | {"config": config, "partition": "PartitionName=cpu State=UP GraceTime=30\n"})
+    findings = slurm(site, partition="cpu", qos="preempt").inspect()
+    assert "GraceTime is 30s" in next(finding.text for finding in findings if finding.topic == "grace time")

@@ -27,6 +27,8 @@ _STATE_BY_FLAG: dict[str, PowerState] = {
     "POWER_DOWN": "halting",
 }
 _IN_SERVICE = {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED", "CLOUD", "DYNAMIC", "DYNAMIC_NORM"}
+# Before, an exclusive job was one whose oversubscription was NO. From this version on, nearly every job's is.
+_OWN_FIELD_FOR_EXCLUSIVITY = (26, 5)
 _NOTHING = ("", "(null)")
 
 
@@ -64,7 +66,12 @@ class SlurmPower(PowerSwitch):
         self._is_holding = any(
             it["ReservationName"] == RESERVATION for it in replies.parse_records(reservations, "ReservationName")
         )
-        view = parse_view(config, nodes, reservations, jobs, self._partitions, time.time())
+        exclusivity = None
+        if replies.version_in(replies.parse_config(config)) >= _OWN_FIELD_FOR_EXCLUSIVITY:
+            fields = "--Format=JobID:|,Exclusive:|"
+            # A hint only: without it, an exclusive job counts as the cores that it asks for.
+            exclusivity = client.try_all(client.command("squeue", "--noheader", "--all", "--states=PD", fields))[0].text
+        view = parse_view(config, nodes, reservations, jobs, self._partitions, time.time(), exclusivity)
         if not view.nodes:
             raise ClusterUnavailable(f"Slurm shows no nodes in partition {','.join(self._partitions) or '(any)'}")
         return view
@@ -98,8 +105,19 @@ class SlurmPower(PowerSwitch):
         self._do(self._client.command("scontrol", *words))
 
 
-def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions: set[str], now: float) -> PowerView:
-    """From what scontrol shows of the first three, and squeue's rows. `now` is in seconds since 1970."""
+def parse_view(
+    config: str,
+    nodes: str,
+    reservations: str,
+    jobs: str,
+    partitions: set[str],
+    now: float,
+    exclusivity: str | None = None,
+) -> PowerView:
+    """From what scontrol shows of the first three, and squeue's rows. `now` is in seconds since 1970.
+
+    `exclusivity` has rows of `id|kind|`, from a Slurm that tells it apart from oversubscription.
+    """
     settings = replies.parse_config(config)
     # `n[1-8]:2` keeps any two of these on. All are left alone, which keeps at least those.
     excluded = set(replies.nodes_in(re.sub(r":\d+", "", settings.get("SuspendExcNodes", ""))))
@@ -122,10 +140,11 @@ def parse_view(config: str, nodes: str, reservations: str, jobs: str, partitions
                 if name in excluded or own_partitions & excluded_partitions:
                     barred = "excluded by slurm.conf"
                 found.append(_node(record, barred, "".join(remarks), now, is_held=name in held))
-    return PowerView(found, _jobs(jobs, {node.name: node.cores for node in found}, now))
+    exclusive = None if exclusivity is None else set(re.findall(r"(?m)^(\d+)\|(?:NODE|TOPO)\|", exclusivity))
+    return PowerView(found, _jobs(jobs, {node.name: node.cores for node in found}, now, exclusive))
 
 
-def _jobs(rows: str, cores_by_node: dict[str, int], now: float) -> list[NormalJob]:
+def _jobs(rows: str, cores_by_node: dict[str, int], now: float, exclusive: set[str] | None) -> list[NormalJob]:
     """A waiting job counts as enough cores to open the nodes that it asks for: squeue gives `-N4 --exclusive` four."""
     jobs, node_cores = [], min(cores_by_node.values(), default=1)
     for why, count, sharing, row in (line.split("|", 3) for line in rows.splitlines() if line.count("|") > 3):
@@ -134,7 +153,8 @@ def _jobs(rows: str, cores_by_node: dict[str, int], now: float) -> list[NormalJo
                 jobs.append(job)
             elif _WAITS_FOR_CORES.fullmatch(why):
                 nodes = len(job.nodes) or (int(count) if count.isdigit() else 1)
-                least = nodes * node_cores if sharing == "NO" else (nodes - 1) * node_cores + 1
+                is_exclusive = sharing in ("NO", "TOPO") if exclusive is None else job.id in exclusive
+                least = nodes * node_cores if is_exclusive else (nodes - 1) * node_cores + 1
                 jobs.append(replace(job, cores=max(job.cores, least)))
     return jobs
 

@@ -30,7 +30,7 @@ _GANTT_ROW = re.compile(r"(\d+)\|([^|]*)\|(\d+)\|(RUNNING|PENDING)\|([^|]*)\|([^
 # Errors of the conversation, from slurm_errno.c and the C library. The controller may have taken the job before them.
 _LOST_ON_THE_WAY = re.compile(
     r"socket|timed? ?out|zero bytes|message|communicat|connection|protocol|header|would block|file descriptor"
-    r"|authentication|shutting down|broken pipe|interrupted|transport|tls|(?:send|receive|shutdown) failure",
+    r"|authentication|unpack|shutting down|broken pipe|interrupted|transport|tls|(?:send|receive|shutdown) failure",
     re.IGNORECASE,
 )
 _REFUSED_BY_SBATCH = re.compile(r"invalid partition|unrecognized option|violates accounting|MaxSubmit", re.IGNORECASE)
@@ -233,6 +233,11 @@ def parse_sharing(config: Mapping[str, str], partitions: str, own: Collection[st
 
 def parse_config(text: str) -> dict[str, str]:
     return {key: value.strip() for key, value in re.findall(r"^(\w+) *= ?(.*)$", text, re.MULTILINE)}
+
+
+def version_in(config: Mapping[str, str]) -> tuple[int, ...]:
+    """The year and the month; empty if it is not told."""
+    return tuple(map(int, re.findall(r"\d+", config.get("SLURM_VERSION", ""))[:2]))
 
 
 def nodes_in(hostlist: str) -> list[str]:

@@ -192,7 +192,9 @@ def _partition_findings(facts: Facts, name: str, settings: ClusterSettings) -> l
         findings.append(
             Finding("warning" if mode == "SUSPEND" else "ok", "preemption", f"{why}; victims are {_FATES[mode]}")
         )
-    grace_s = clock_to_seconds(qos.get("GraceTime") or fields.get("GraceTime", "")) or 0.0
+    # Each kind of preemption takes the grace time from its own place.
+    source = qos if config.get("PreemptType", "").endswith("qos") else fields
+    grace_s = clock_to_seconds(source.get("GraceTime", "")) or 0.0
     findings.append(
         Finding("ok", "grace time", f"GraceTime is {format_duration(grace_s)}; fallow leaves at the first signal")
     )

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -279,6 +280,13 @@ def test_options_that_would_break_a_bundle_are_refused(options):
         oar(Site(), options)
 
 
+def test_a_refusal_of_oar_2_6_is_told_without_perls_warnings():
+    warning = "Possible precedence problem between ! and pattern match (m//) at /usr/share/perl5/OAR/IO.pm line 1963.\n"
+    words = "# There are not enough resources for your request\n# Error: please verify your job submission syntax.\n"
+    submission = oar(Site(replies={"oarsub": Reply(exit_code=8, stderr=3 * warning + words)})).start(launch())
+    assert (submission.error, submission.is_refused) == ("# There are not enough resources for your request", True)
+
+
 def test_a_request_for_what_the_site_does_not_have_is_refused():
     with pytest.raises(InputError, match="no property 'licence'"):
         oar(Site(), "-l nodes=1/licence=1").discover()
@@ -311,3 +319,20 @@ def test_a_jdls_tasks_get_the_cores_that_their_resources_come_to(home, monkeypat
         own = given["on"]["old"]
 
     assert (own["cores"], own.get("options")) == (cores, (f"--resource={wanted}",) if is_left_to_oar else None)
+
+
+@pytest.mark.parametrize(
+    ("devices", "visible"),
+    [(("3", "1", "3"), "1,3"), (("/dev/nvidia3", "/dev/nvidiactl,/dev/nvidia1"), "1,3"), (("/dev/dri/card1", ""), "")],
+)
+def test_a_bundle_finds_its_gpus_by_number_or_by_device_file(tmp_path, devices, visible):
+    (tmp_path / "resources").write_text("".join(f" gpu = '9' , gpudevice = '{it}' , cpuset = '7'\n" for it in devices))
+    for name, text in (("python", 'printf %s "$CUDA_VISIBLE_DEVICES"'), ("nvidia-smi", "seq -f 'GPU %g' 4")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o700)
+    bundle = Launch(TAG, BundleRequest(cores=2, time_s=600, gpus=2), str(tmp_path), {})
+    (tmp_path / "bundles" / TAG).mkdir(parents=True)
+    script = oar(Site([{"gpu": [1, 1, 2, 2]}]), python=str(tmp_path / "python")).job_script(bundle)
+    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "OAR_RESOURCE_PROPERTIES_FILE": str(tmp_path / "resources")}
+    subprocess.run(["/bin/sh", "-c", script], env=environment, check=True)
+    assert (tmp_path / "bundles" / TAG / "log").read_text() == visible

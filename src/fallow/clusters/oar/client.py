@@ -14,6 +14,8 @@ _TIMEOUT_S = 60.0
 # After these no job exists. After any other failure, one may: without its database, oarsub waits and submits later.
 _REFUSING_EXIT_CODES = {5, 8, *range(240, 255)}
 _REFUSALS = re.compile(r"OAR_JOB_ID=-|not enough resources|Cannot recognize|Unknown option|No such option", re.I)
+# oarsub's last words, which are always the same, and a newer Perl's warnings about OAR's own code.
+_NO_CAUSE = re.compile(r"verify your (?:request|job submission)|^Possible .* line \d+\.$")
 _SERVER_IS_DOWN = "OAR's server does not answer; its database took the job, which starts when the server is back"
 
 
@@ -49,8 +51,7 @@ def submission_from(tag: str, command: Run, reply: Reply, *, is_pinned: bool = F
     if reply.was_skipped:
         return Submission(tag, error=reply.error, is_refused=True)
     said = f"{reply.text}\n{reply.stderr}"
-    # Its last words are always the same; the cause comes first.
-    causes = [line.strip() for line in reply.stderr.splitlines() if line.strip() and "verify your request" not in line]
+    causes = [line.strip() for line in reply.stderr.splitlines() if line.strip() and not _NO_CAUSE.search(line)]
     return Submission(
         tag,
         error=" ".join(causes[:3])[:400] if causes and not reply.error else complaint(command, reply),

@@ -31,8 +31,10 @@ left=$((left > {overhead_s} + 10 ? left - {overhead_s} : left / 2))
 {find_gpus}exec "$python" -I -S {runner} {settings} "$left"
 """
 # Where a job sees only its own GPUs, they are numbered from 0, as the runner assumes.
+# Up to OAR 2.5, gpudevice is a number. From 2.6 on it is a list of device files.
 _FIND_GPUS = r"""
-devices=$(sed -n "s/.* gpudevice = '\([0-9][0-9]*\)'.*/\1/p" "$OAR_RESOURCE_PROPERTIES_FILE" | sort -nu)
+devices=$(sed -n "s/.* gpudevice = '\([^']*\)'.*/\1/p" "$OAR_RESOURCE_PROPERTIES_FILE" | tr ',+ ' '\n\n\n' |
+    sed -n 's,^/dev/nvidia,,; /^[0-9][0-9]*$/p' | sort -nu)
 if [ -n "$devices" ] && [ "$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)" -ne "$(echo "$devices" | wc -l)" ]; then
     export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES:-$(echo "$devices" | paste -s -d , -)}"
 fi

@@ -178,6 +178,7 @@ def test_a_delegated_cgroup_is_made_beside_ours_capped_and_removed(machine, tmp_
         ("apps/term.scope", {"apps/cgroup.subtree_control": "cpuset memory\n"}),
         ("apps/term.scope", {"apps/cgroup.subtree_control": "cpu\n", "apps/term.scope/memory.max": "1000000\n"}),
         ("slurmstepd.scope/job_7/task_0", {"slurmstepd.scope/job_7/cgroup.subtree_control": "cpu\n"}),
+        ("n1_slurmstepd.scope/job_7/task_0", {"n1_slurmstepd.scope/job_7/cgroup.subtree_control": "cpu\n"}),
     ],
 )
 def test_no_cgroup_is_made_without_the_controller_or_outside_our_own_limits(machine, tmp_path, own, contents):
@@ -200,6 +201,15 @@ def test_a_cgroup_that_a_dead_run_left_is_removed_by_the_next(machine, tmp_path)
 @pytest.mark.parametrize(("controllers", "is_asked"), [("cpu memory pids\n", True), ("cpuset memory pids\n", False)])
 def test_systemd_is_asked_only_if_it_has_the_cpu_controller(machine, tmp_path, controllers, is_asked):
     machine(SESSION, {f"{MANAGER}/cgroup.controllers": controllers})
+
+    assert bool(cgroups.scope_command(str(tmp_path))) == is_asked
+
+
+@pytest.mark.parametrize(("limited", "is_asked"), [("batch.slice", False), ("", True)])
+def test_a_scope_is_no_way_out_of_a_limit_further_up(machine, tmp_path, limited, is_asked):
+    user = os.path.dirname(MANAGER)
+    contents = {f"{MANAGER}/cgroup.controllers": "cpu\n", os.path.join(user, limited, "memory.max"): "1000000\n"}
+    machine(f"{user}/batch.slice/shell.scope", contents)
 
     assert bool(cgroups.scope_command(str(tmp_path))) == is_asked
 

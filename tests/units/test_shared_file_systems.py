@@ -1,12 +1,15 @@
 """What NFS, Lustre and SQLite may do to the state folder."""
 
 import errno
+import fcntl
 import os
 import sqlite3
 from pathlib import Path
 
 import pytest
 
+from fallow.api import power
+from fallow.model.errors import FallowError
 from fallow.store import files, journal
 from fallow.store.home import Home, host_name
 from fallow.store.index import ResultsIndex
@@ -88,3 +91,10 @@ def test_a_link_whose_reply_was_lost_still_counts_as_won(tmp_path, monkeypatch):
     link = os.link
     monkeypatch.setattr(os, "link", lambda *paths: (link(*paths), link(*paths)))
     assert files.create_whole(tmp_path / "epoch.1", b"first")
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_without_locks_no_nodes_are_switched_and_the_remedy_is_named(home, monkeypatch, number):
+    monkeypatch.setattr(fcntl, "flock", failing(number))
+    with pytest.raises(FallowError, match="set FALLOW_HOME"), power._sole_operator(Home.find(), "slurm"):
+        pass

@@ -198,11 +198,16 @@ def _sole_operator(home: Home, kind: str) -> Iterator[None]:
     with (_folder(home) / f"{kind}.lock").open("w") as lock:
         deadline_s = time.monotonic() + _LOCK_PATIENCE_S
         while True:
-            with contextlib.suppress(BlockingIOError):
+            try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            if time.monotonic() > deadline_s:
-                raise FallowError("another fallow power run is switching these nodes; stop it first")
+            except BlockingIOError:
+                if time.monotonic() > deadline_s:
+                    raise FallowError("another fallow power run is switching these nodes; stop it first") from None
+            except OSError as error:
+                # Lustre mounted with noflock, or NFS without its lock manager.
+                cause = f"{lock.name} cannot be locked ({error.strerror}), so two runs could switch the same nodes"
+                raise FallowError(f"{cause}; set FALLOW_HOME to a folder on a local disk") from None
             time.sleep(0.2)
         yield
 

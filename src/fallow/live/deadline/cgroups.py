@@ -194,17 +194,23 @@ def _has_limits(folder: str) -> bool:
     """Or belongs to a batch job or a service, whose manager must still find all its processes."""
     names = ("cpu.max", "memory.max", "memory.high", "cpuset.cpus", "io.max")
     is_limited = any(read_text(f"{folder}/{name}").split()[:1] not in ([], ["max"]) for name in names)
-    return is_limited or folder.endswith(".service") or bool(re.search(r"/(slurm|oar)[^/]*/", folder))
+    return (
+        is_limited or folder.endswith(".service") or bool(re.search(r"/(?:slurm|oar|[^/]*_slurmstepd)[^/]*/", folder))
+    )
 
 
 def scope_command(root: str = "") -> list[str] | None:
     """The words that run a command in a scope of its own, if the user's systemd may hand the CPU controller down."""
     found = own_cgroup(2, root)
     manager = f"user.slice/user-{os.getuid()}.slice/user@{os.getuid()}.service"
-    if found is None or _has_limits(found[1]):
+    if found is None or "cpu" not in read_text(f"{found[0]}/{manager}/cgroup.controllers").split():
         return None
-    if "cpu" not in read_text(f"{found[0]}/{manager}/cgroup.controllers").split():
-        return None
+    # The scope is made under the manager, and so leaves every cgroup that is not above that too.
+    folder = found[1]
+    while not f"{found[0]}/{manager}/".startswith(f"{folder}/"):
+        if _has_limits(folder):
+            return None
+        folder = os.path.dirname(folder)
     return ["systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=cpu", "--"]
 
 

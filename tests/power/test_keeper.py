@@ -116,7 +116,7 @@ def test_auto_wakes_ahead_and_a_node_that_does_not_come_back_is_reported_once():
         cluster.change("n2", state="off")
     cluster.change("n2", state="on")
     keeper.cycle(700)
-    assert [(it.time_s, it.action) for it in cluster.events] == [(0, "switch on"), (400, "lost"), (700, "back")]
+    assert [(it.time, it.action) for it in cluster.events] == [(0, "switch on"), (400, "lost"), (700, "back")]
 
 
 def test_auto_wakes_for_the_end_of_a_job_and_not_a_padded_minute_later():

@@ -190,7 +190,8 @@ def test_a_damaged_folder_is_refused(name, old, new, words):
         ("--cluster local --set platform.nodes=3", "the real runs decide this"),
         ("--cluster local --scheduler esay", "--scheduler: unknown .* 'easy'"),
         ("log.swf --task 5s", "--task: this does not apply to a log"),
-        ("log.swf", "does not record when its jobs started"),
+        ("log.swf", "does not record when its jobs started.*give a sacct dump"),
+        ("short.swf", "fewer than 6 jobs"),
         ("log.swf --scheduler recorded", "with itself"),
         ("missing.swf", "no such file"),
         (".", "not the folder of a validation"),
@@ -198,6 +199,7 @@ def test_a_damaged_folder_is_refused(name, old, new, words):
 )
 def test_bad_input_is_refused_before_anything_is_submitted_or_written(arguments, words):
     Path("log.swf").write_text("; MaxProcs: 1\n1 0 -1 5 1 -1 -1 1 5 -1 1 -1 -1 -1 -1 -1 -1 -1\n")
+    Path("short.swf").write_text(Path("log.swf").read_text().replace("1 0 -1 5", "1 0 3 5"))
 
     with pytest.raises(InputError) as caught:
         CliRunner().invoke(app, ["validate", *arguments.split()], catch_exceptions=False)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from fallow.clusters.base import NormalLaunch, Scheduler
+from fallow.clusters.base import KnownJob, NormalLaunch, Scheduler
 from fallow.clusters.exchange import MakeFolder, Operation, Put, Read, Remove, Run
 from fallow.model.cluster import ClusterUnavailable, ClusterView, JobState, TaggedJob
 from fallow.model.errors import FallowError, InputError
@@ -60,6 +60,8 @@ class Player:
         self._played: dict[int, PlayedJob] = {}
         self._gone_s: dict[int, float] = {}
         self._others: set[str] = set()
+        # Tags whose submission got no answer. A busy scheduler may list the job only later.
+        self._in_doubt: set[str] = set()
 
     def prepare(self) -> None:
         files: list[Operation] = [MakeFolder(self._venue.folder), MakeFolder(self._folder)]
@@ -107,14 +109,18 @@ class Player:
     def clear(self) -> None:
         """Cancel its jobs, see them go, and remove their files."""
         scheduler, deadline_s, pause_s = self._venue.scheduler, time.monotonic() + _LEAVING_S, 0.5
-        scheduler.reads_gantt, cancelled = False, set[str]()
+        scheduler.reads_gantt = False
         ended = {self._tag(number) for number in self._played}
+        # A site's submit filter may have sent one to another cluster, where only its id leads.
+        known = [KnownJob(tag, job_id) for tag, job_id in self._ids.items() if tag not in ended]
         while self._submits_s:
             with contextlib.suppress(ClusterUnavailable):
-                if not (jobs := self._own(scheduler.poll([]))):
+                view = scheduler.poll(known)
+                self._in_doubt -= {job.tag for job in view.jobs}
+                if not (jobs := self._own(view)) and not self._in_doubt:
                     break
-                scheduler.cancel([job for job in jobs if job.tag not in ended | cancelled])
-                cancelled |= {job.tag for job in jobs if job.state is not JobState.WAITING}
+                # Asked again each time, since a request can be lost.
+                scheduler.cancel([job for job in jobs if job.tag not in ended and job.state is not JobState.ENDING])
             if time.monotonic() > deadline_s:
                 log.warning("jobs named %s* may be left; each ends by itself once it has run", self._prefix)
                 return
@@ -147,7 +153,10 @@ class Player:
         # Noted first: the job may exist even if the submission fails.
         self._submits_s.append(now_s)
         launch = NormalLaunch(self._tag(number), job.cores, job.limit_s, f"{self._path(number)}.sh", not job.program)
+        self._in_doubt.add(launch.tag)
         submission = self._venue.scheduler.start_normal(launch)
+        if submission.is_refused or submission.job_id is not None:
+            self._in_doubt.clear()
         if submission.is_refused:
             remedy = "choose other --nodes, or say where normal jobs go with --normal-cluster"
             raise InputError(f"a job of {counted(job.cores, 'core')} was refused ({submission.error})", remedy)

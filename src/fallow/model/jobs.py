@@ -61,6 +61,8 @@ class Workload:
     unplaced: Counter[str] = field(default_factory=Counter)
     # The header's lines, which hold the log's credit and terms.
     comments: list[str] = field(default_factory=list)
+    # On what the file holds and the simulation leaves aside.
+    notes: list[str] = field(default_factory=list)
     # By Batsim profile: the flops that each host computes on top of its delays, until a platform has turned them into
     # time; and from then on, the share of the run time that is computing.
     flops: dict[str, float] = field(default_factory=dict)

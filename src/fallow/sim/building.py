@@ -36,6 +36,10 @@ from fallow.sim.selection import NO_RECORDED_START, Selection, select_jobs
 from fallow.sim.simulation import Simulation
 
 
+class NoRecordedStarts(InputError):
+    """The log cannot be replayed."""
+
+
 def build_simulation(scenario: Scenario, scheduler: Scheduler | None = None) -> Simulation:
     """`scheduler` takes the place of the scenario's policy."""
     notes: list[str] = []
@@ -118,7 +122,7 @@ def workload_and_platform(scenario: Scenario) -> tuple[Workload, Platform, list[
         workload.jobs = [replace(job, cores=job.cores * per_host) for job in workload.jobs]
     platform, notes = platform_of(scenario, workload)
     time_computing(workload, platform)
-    return workload, platform, notes
+    return workload, platform, workload.notes + notes
 
 
 def _sacct_options(section: WorkloadSection) -> SacctOptions:
@@ -181,10 +185,10 @@ def _replay(
     notes: list[str],
 ) -> NormalJobs:
     if not selection.jobs and selection.skipped[NO_RECORDED_START]:
-        error = InputError(
-            f"{workload.name} does not record when its jobs started", 'choose a scheduler, such as "easy"'
+        error = scenario.placed(
+            InputError(f"{workload.name} does not record when its jobs started"), "scheduler", "policy"
         )
-        raise scenario.placed(error, "scheduler", "policy")
+        raise NoRecordedStarts(error.cause, 'choose a scheduler, such as "easy"', path=error.path, line=error.line)
     section = scenario.section(PlatformSection)
     names_nodes = any(job.nodes for job in selection.jobs)
     on_logged_nodes = names_nodes and bool(section.file or not (section.nodes or section.cores_per_node))

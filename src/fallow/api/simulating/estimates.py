@@ -18,7 +18,7 @@ from fallow.model.jobs import Schedule
 from fallow.model.units import counted, format_duration, format_size
 from fallow.report.estimate import estimate_page, yields_document
 from fallow.report.yields import Pooling, Terms, pool_yields
-from fallow.sim.building import build_simulation
+from fallow.sim.building import NoRecordedStarts, build_simulation
 from fallow.sim.simulation import Progress, Simulation
 
 DEFAULT_LENGTHS_S = (60.0, 600.0, 3600.0)
@@ -99,8 +99,8 @@ def _replay(given: Scenario) -> tuple[Simulation, bool]:
         data["workload"]["still_running"] = "keep"
     try:
         return build_simulation(Scenario(None, data | {"scheduler": {"policy": "recorded"}}, {})), True
-    except InputError as error:
-        if "does not record when" not in error.cause or not os.path.isfile(data["workload"]["file"]):
+    except NoRecordedStarts:
+        if not os.path.isfile(data["workload"]["file"]):
             raise
     return build_simulation(Scenario(None, data, {})), False
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import spearmanr
 
-from fallow.api.simulating.simulations import simulate
+from fallow.api.simulating.simulations import prepare, simulate
 from fallow.formats import validation_folder as stored
 from fallow.formats.scenarios.scenario import Scenario, load_scenario
 from fallow.formats.scenarios.sections import SchedulerSection, WorkloadSection
@@ -18,6 +18,7 @@ from fallow.model.errors import InputError
 from fallow.model.jobs import Run, Schedule
 from fallow.report.runs import Floats, load_runs
 from fallow.report.validation.document import write_log_page
+from fallow.sim.building import NoRecordedStarts
 from fallow.sim.schedulers import RECORDED
 
 _FEWEST_JOBS = 6
@@ -36,9 +37,8 @@ def compare_log(file: str, settings: Mapping[str, Any], folder: Path, plot_forma
     scenario = _checked(file, settings)
     stored.check_is_free_for_a_log(folder)
     own = {name: value for name, value in settings.items() if not name.startswith(("scheduler.", "delays."))}
+    _check_starts(file, scenario, own)
     replay = simulate(_replay_of(scenario), own, out=folder / "recorded").schedule
-    if len(replay.runs) < _FEWEST_JOBS:
-        raise InputError(f"fewer than {_FEWEST_JOBS} jobs have a recorded start", "give a longer log", path=file)
     submits_s = sorted(run.job.submit_s for run in replay.runs)
     judged_from_s = submits_s[len(submits_s) // 3]
     fit = _fit(file, scenario, settings, replay, judged_from_s)
@@ -94,6 +94,16 @@ def _checked(file: str, settings: Mapping[str, Any]) -> Scenario:
         error = InputError("this would compare the log with itself", "choose a scheduler, or leave it out")
         raise scenario.placed(error, "scheduler", "policy")
     return scenario
+
+
+def _check_starts(file: str, scenario: Scenario, settings: Mapping[str, Any]) -> None:
+    try:
+        jobs = prepare(_replay_of(scenario), settings).jobs_left
+    except NoRecordedStarts:
+        cause = "this does not record when its jobs started, so it has no waits to compare with"
+        raise InputError(cause, "give a sacct dump, or an SWF log with wait times", path=file) from None
+    if jobs < _FEWEST_JOBS:
+        raise InputError(f"fewer than {_FEWEST_JOBS} jobs have a recorded start", "give a longer log", path=file)
 
 
 def _replay_of(scenario: Scenario) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The nodes of a real cluster on which a validation plays, with or without a campaign."""
 
 import contextlib
+import logging
 import os
 import signal
 import time
@@ -28,9 +29,10 @@ from fallow.model.settings import ClusterSettings, Site
 from fallow.model.units import counted
 from fallow.model.validation import Experiment, PlannedJob, Play, PlayedTask
 from fallow.sim.generator import DEFAULT_NODES
-from fallow.store import clusters
-from fallow.store.campaigns import folder_of, read_spec
+from fallow.store import campaigns, clusters
 from fallow.store.home import Home
+
+log = logging.getLogger("fallow")
 
 _LEAST_POLL_S, _CAMPAIGN_LEAVING_S = 15.0, 120.0
 
@@ -127,24 +129,19 @@ class Stage:
             controller=campaign.controller,
             driver="process",
         )
-        steering.submit(options)
         try:
+            steering.submit(options)
             yield
         finally:
-            status, deadline_s = steering.cancel(name), time.monotonic() + _CAMPAIGN_LEAVING_S
-            while (status.jobs or not status.has_ended) and time.monotonic() < deadline_s:
-                time.sleep(0.5)
-                status = watching.status(name)
-            attempts = history.attempts(name)
-            tasks += [(it.started, it.started + it.run_s, it.outcome == Outcome.DONE) for it in attempts]
-            with contextlib.suppress(InputError):
-                steering.remove(name)
+            # A submission can fail after the campaign was stored.
+            if name in campaigns.names(self._home):
+                tasks += _dismiss(name)
 
     def _check_way_is_clear(self, experiment: Experiment) -> None:
         if (stop := self._site().stop) is not None:
             raise FallowError(f"the operator has stopped fallow: {stop}")
         for status in watching.statuses():
-            terms = read_spec(folder_of(self._home, status.name)).terms
+            terms = campaigns.read_spec(campaigns.folder_of(self._home, status.name)).terms
             if status.state in ("running", "waiting") and experiment.cluster in map(cluster_name, terms.all_clusters):
                 cause = f"the campaign {status.name!r} runs on {experiment.cluster}, and would be measured too"
                 raise InputError(cause, "wait for it, or pause it")
@@ -157,6 +154,21 @@ class Stage:
 
     def _site(self) -> Site:
         return clusters.remote_site(self._home, self.settings.name) if self.settings.ssh else read_site(site_file())
+
+
+def _dismiss(campaign: str) -> list[tuple[float, float, bool]]:
+    """Cancel and remove it. Gives each attempt's start and end, and whether it succeeded."""
+    status, deadline_s = steering.cancel(campaign), time.monotonic() + _CAMPAIGN_LEAVING_S
+    while (is_left := status.jobs or not status.has_ended) and time.monotonic() < deadline_s:
+        time.sleep(0.5)
+        status = watching.status(campaign)
+    tasks = [(it.started, it.started + it.run_s, it.outcome == Outcome.DONE) for it in history.attempts(campaign)]
+    if is_left:
+        log.warning("the jobs of the cancelled campaign have not left yet; see fallow status %s", campaign)
+    else:
+        with contextlib.suppress(InputError):
+            steering.remove(campaign)
+    return tasks
 
 
 def _for_normal_jobs(settings: ClusterSettings) -> ClusterSettings:

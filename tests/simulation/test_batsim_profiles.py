@@ -17,6 +17,7 @@ from simulation.batsim_support import (
 from simulation.support import fallow, refusal, shared_file, swf, write
 
 HOSTS = "".join(f'<host id="{name}" speed="1Gf"/>' for name in "abc")
+ROUTE = HOSTS + '<link id="l" bandwidth="1MBps"/><route src="a" dst="b" {}><link_ctn id="l" {}/></route>'
 ONE_WAY = {"type": "parallel", "cpu": [0, 0], "com": [0, 1e8, 0, 0]}
 WATTS = '<prop id="wattage_per_state" value="100:120:200,10:10,50:50,150:150"/><prop id="sleep_pstates" value="1:2:3"/>'
 POWERED = CLUSTER.format("").replace("1Gf", "1Gf,1f,0.5f,0.1f").replace("/>", f">{WATTS}</cluster>")
@@ -179,6 +180,21 @@ def test_an_mpi_trace_takes_what_its_messages_and_flops_do(ranks, end_s):
     assert ends(trace(*ranks), platform()) == approx([end_s])
 
 
+def test_each_rank_replays_only_its_own_lines():
+    jobs = trace("compute 1e9", "compute 2e9")
+    write("both.txt", Path("0.txt").read_text() + Path("1.txt").read_text())
+    write("traces.txt", "both.txt\nboth.txt\n")
+    assert ends(jobs, platform()) == approx([2])
+
+    for listed, complaint in (
+        ("1.txt\n0.txt\n", "1.txt:1: the line begins with '1', but this file is listed for rank 0"),
+        ("both.txt\n", "both.txt:4: the line begins with '1'"),
+        ("0.txt\n0.txt\n", "0.txt: rank 1 has no line here"),
+    ):
+        write("traces.txt", listed)
+        assert complaint in refusal(jobs, {"platform.file": platform()})
+
+
 def test_a_usage_trace_draws_what_its_share_of_the_cores_does():
     write("0.txt", "0 m_usage 1.0 1e9\n0 m_usage 0.5 2e9\n0 m_usage 0.0 1e9\n")
     jobs = workload({}, p={"type": "usage_trace", "trace": write("traces.txt", "0.txt\n")})
@@ -192,6 +208,7 @@ def test_a_usage_trace_draws_what_its_share_of_the_cores_does():
         (["recv 1 0 1", "compute 1e9"], "traces.txt: at 1 s the ranks of job 1 wait for each other"),
         (["send 2 0 1", "barrier"], "0.txt:2: there is no rank 2"),
         (["barier"], "0.txt:2: unknown action 'barier'; did you mean 'barrier'?"),
+        (["sendRecv 1 0 1 0"], "0.txt:2: sendrecv is not simulated; write it as isend"),
         (["compute nan"], "0.txt:2: 'nan' is not a number"),
     ],
 )
@@ -211,6 +228,12 @@ def test_a_bad_trace_is_refused(ranks, complaint):
         (CLUSTER.format('cores="4"'), "p.xml:3: the attribute cores is not simulated"),
         (POWERED.replace("<cluster", '<cluster pstate="1"'), "p.xml: n0 starts in pstate 1, in which it does not"),
         (HOSTS.replace("1Gf", "0f,1Gf"), "p.xml: a starts in pstate 0, in which it does not compute"),
+        (ROUTE.format('symmetrical="true"', ""), "p.xml:3: symmetrical is 'true'; write YES or NO"),
+        (ROUTE.format("", 'direction="back"'), "p.xml:3: direction is 'back'"),
+        (ROUTE.format("", 'share="2"'), "p.xml:3: the attribute share is not simulated"),
+        (ROUTE.format("", "").replace("</route>", "<hop/></route>"), "p.xml:3: <hop> is not simulated"),
+        (POWERED.replace("prop id", "prop name"), "p.xml:3: <prop> has no id"),
+        (CLUSTER.format("").replace("speed", "power"), "call it speed"),
         (HOSTS + '<bypassRoute src="a" dst="b"/>', "<bypassRoute> is not simulated"),
     ],
 )
@@ -221,6 +244,18 @@ def test_what_a_platform_lacks_is_named(body, complaint):
 def test_delays_run_on_a_platform_whose_network_is_not_simulated():
     result = simulate(workload({}, p=delay(5)), {"platform.file": platform(HOSTS, "Vivaldi")}).result
     assert result["makespan_s"] == 5 and "'Vivaldi' is not simulated" in result["notes"][0]
+
+
+def test_keys_and_properties_that_have_no_effect_are_noted():
+    jobs = workload({"wall_time": 1, "mine": 0}, p={"type": "composed", "seq": ["d"], "repeats": 3}, d=delay(2))
+    hosts = """<prop id="wattage_per_state" value="1:2"/>
+        <host id="a" speed="1f"><prop id="wattage_per_states" value="1:2"/><prop id="rack" value="7"/></host>
+        <link id="l" bandwidth="1MBps"><prop id="wattage_range" value="1:2"/></link>"""
+    result = simulate(jobs, {"platform.file": platform(hosts)}).result
+
+    assert result["makespan_s"] == 2
+    words = ["'repeats'", "'wall_time'", "p.xml:2: the hosts of a zone", "p.xml:4: the property", "energy of links"]
+    assert [word in note for word, note in zip(words, result["notes"], strict=True)] == [True] * 5
 
 
 def test_disks_and_missing_routes_do_not_stop_jobs_that_only_compute():

@@ -251,6 +251,10 @@ def test_jobs_and_executors_that_share_a_host_share_its_speed():
         ([event(0, "EXECUTE_JOB", job_id="1", alloc="0")], "is for the unknown job '1'"),
         ([event(0, "EXECUTE_JOB", job_id="w0!1", alloc="4")], "not a set of hosts from 0 to 3"),
         ([event(0, "EXECUTE_JOB", job_id="w0!1", alloc="0-1")], "gives job w0!1 2 hosts, but it needs 1"),
+        (
+            [event(0, "EXECUTE_JOB", job_id="w0!1", alloc="0", additional_io_job={"profile_name": "io"})],
+            "which cannot be carried out: unknown profile 'io'",
+        ),
         ([event(0, "KILL_JOB", job_ids=["w0!1"])], "is for job w0!1 while that is waiting"),
         ([event(0, "SET_RESOURCE_STATE", resources="0", state="1")], "host 0, which has no power states"),
         ([event(0, "REGISTER_JOB")], "add --set protocol.dynamic_jobs=true"),
@@ -259,6 +263,12 @@ def test_jobs_and_executors_that_share_a_host_share_its_speed():
 def test_nonsense_gets_a_clear_error(reply, complaint):
     with scheduler(lambda kind, data, now_s: reply if kind == "JOB_SUBMITTED" else []) as (settings, _):
         assert complaint in refusal(workload({}, p=delay(1)), settings)
+
+
+def test_a_scheduler_that_only_asks_to_be_called_is_given_up(monkeypatch):
+    monkeypatch.setattr("fallow.sim.batsim.external.MAX_FRUITLESS_WAKES", 20)
+    with scheduler(lambda kind, data, now_s: [event(now_s, "CALL_ME_LATER", timestamp=now_s + 1)]) as (settings, _):
+        assert "left 1 job waiting for ever" in refusal(workload({}, p=delay(1)), settings)
 
 
 def test_a_silent_scheduler_gets_a_clear_error():

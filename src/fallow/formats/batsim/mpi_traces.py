@@ -1,6 +1,7 @@
 """SimGrid's time-independent MPI traces, and Batsim's usage traces: a list of files, one for each rank."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fallow.formats.text import numbered_lines
@@ -29,6 +30,12 @@ _COLLECTIVES = {
     "allgatherv": "CxT",
     "reducescatter": "cFT",
 }
+_NOT_SIMULATED = {
+    "sendrecv": "write it as isend, recv and wait",
+    "scan": "write it as the messages that it sends",
+    "exscan": "write it as the messages that it sends",
+    "comm_split": "keep to one communicator",
+}
 _ACTIONS = (*_TAKE_NO_TIME, *_POINT_TO_POINT, *_COLLECTIVES, "compute", "sleep", "wait", "waitall", "m_usage")
 _MAX_AMOUNT = 1e30
 
@@ -37,9 +44,14 @@ def read_trace(listing: Path) -> tuple[tuple[Action, ...], ...]:
     files = [listing.parent / line for _, line in _lines(listing, MAX_NODES)]
     if not files:
         raise InputError("this lists no trace", "name one file for each rank, one a line", path=listing)
-    # Ranks may share a file.
-    actions = {file: tuple(_actions(file, len(files))) for file in dict.fromkeys(files)}
-    return tuple(actions[file] for file in files)
+    # Ranks may share a file, of which each takes its own lines.
+    ranks_by_file: dict[Path, list[int]] = defaultdict(list)
+    for rank, file in enumerate(files):
+        ranks_by_file[file].append(rank)
+    actions: dict[str, list[Action]] = {}
+    for file, ranks in ranks_by_file.items():
+        actions |= _actions(file, ranks, len(files))
+    return tuple(tuple(actions[str(rank)]) for rank in range(len(files)))
 
 
 def _lines(path: Path, most_lines: int) -> Iterator[tuple[int, str]]:
@@ -48,20 +60,27 @@ def _lines(path: Path, most_lines: int) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _actions(path: Path, ranks: int) -> Iterator[Action]:
-    default_bytes, number = 1, 0
+def _actions(path: Path, own_ranks: Sequence[int], ranks: int) -> dict[str, list[Action]]:
+    """By rank, as the lines spell it."""
+    default_bytes, expected, actions = 1, set(map(str, own_ranks)), dict[str, list[Action]]()
     for number, line in _lines(path, MAX_LOG_LINES):
-        _, name, *words = line.split() if len(line.split()) > 1 else ("", line)
+        rank, name, *words = line.split() if len(line.split()) > 1 else (line, "")
+        if rank not in expected:
+            cause = f"the line begins with {rank[:40]!r}, but this file is listed for rank {own_ranks[0]}"
+            remedy = "list a file for each rank, in the order of the ranks, and begin each line with its rank"
+            raise InputError(cause, remedy, path=path, line=number)
+        own = actions.setdefault(rank, [])
         # As in SimGrid, an `init` with an argument makes doubles the default datatype.
         if name == "init" and words:
             default_bytes = 8
         try:
             if name.lower() not in _TAKE_NO_TIME:
-                yield _action(name.lower(), _Arguments(words, ranks, default_bytes))
+                own.append(_action(name.lower(), _Arguments(words, ranks, default_bytes)))
         except InputError as error:
             raise error.at(path, number) from None
-    if not number:
-        raise InputError("the trace is empty", "give the rank its actions, from init to finalize", path=path)
+    for missing in (it for it in own_ranks if str(it) not in actions):
+        raise InputError(f"rank {missing} has no line here", "give it its actions, from init to finalize", path=path)
+    return actions
 
 
 class _Arguments:
@@ -109,6 +128,8 @@ def _action(name: str, given: _Arguments) -> Action:
         peer, tag = given.rank(), given.tag()
         size_bytes = given.amount() * given.type_bytes() if name.endswith("send") else None
         return Message(peer, tag, size_bytes, blocks=not name.startswith("i"))
+    if name in _NOT_SIMULATED:
+        raise InputError(f"{name} is not simulated", _NOT_SIMULATED[name])
     if name not in _COLLECTIVES:
         raise unknown_name("action", name[:40], _ACTIONS)
     counts, root, flops, type_bytes = [0.0], 0, 0.0, 1

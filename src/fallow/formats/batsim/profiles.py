@@ -14,19 +14,20 @@ from fallow.model.limits import MAX_NESTING, MAX_STEPS, MAX_TIME_S
 from fallow.model.profiles import Profile
 
 _MAX_AMOUNT = 1e30
-_TYPES = (
-    "delay",
-    "parallel",
-    "parallel_homogeneous",
-    "parallel_homogeneous_total",
-    "parallel_homogeneous_pfs",
-    "data_staging",
-    "composed",
-    "smpi",
-    "usage_trace",
-    "send",
-    "recv",
-)
+# With the keys that each reads, besides `type` and `ret`.
+_TYPES = {
+    "delay": ("delay",),
+    "parallel": ("cpu", "com"),
+    "parallel_homogeneous": ("cpu", "com"),
+    "parallel_homogeneous_total": ("cpu", "com"),
+    "parallel_homogeneous_pfs": ("bytes_to_read", "bytes_to_write", "storage"),
+    "data_staging": ("nb_bytes", "from", "to"),
+    "composed": ("seq", "repeat"),
+    "smpi": ("trace",),
+    "usage_trace": ("trace",),
+    "send": ("msg", "sleeptime"),
+    "recv": ("regex", "success", "failure", "timeout", "polltime"),
+}
 
 
 class Outline(Struct, frozen=True, gc=False):
@@ -64,6 +65,12 @@ class Profiles:
     def runnable(self) -> dict[str, Profile]:
         """The profiles used so far, with each sequence of mere delays as one delay."""
         return {name: self.shortened(name) for name in self.outlines}
+
+    def unread_keys(self) -> list[str]:
+        """Of the profiles used so far."""
+        entries = (self.entries[name] for name in self.parsed)
+        keys = (key for it in entries if len(it) > 2 for key in it if key not in _TYPES[it["type"]])
+        return [key for key in dict.fromkeys(keys) if key not in ("type", "ret")]
 
     def shortened(self, name: str) -> Profile:
         whole, profile = self.outlines[name], self.parsed[name]
@@ -105,7 +112,7 @@ class Profiles:
 
     def _parse(self, entry: Any, what: str) -> Profile:
         kind = entry.get("type") if isinstance(entry, dict) else None
-        if kind not in _TYPES:
+        if not isinstance(kind, str) or kind not in _TYPES:
             remedy = unknown_name("type", str(kind), _TYPES).remedy
             raise InputError(f"{what} has the type {kind!r:.40}, which is not simulated", remedy)
         code = int(number(entry, "ret", what, default=0, lowest=-MAX_TIME_S, is_whole=True)) if "ret" in entry else 0

@@ -10,7 +10,7 @@ from fallow.formats.batsim.simgrid_power import host_of, power_model
 from fallow.formats.batsim.simgrid_topologies import topology_of
 from fallow.formats.batsim.simgrid_units import bytes_per_s, latency_s
 from fallow.formats.xml import walk_xml
-from fallow.model.errors import InputError, unknown_name
+from fallow.model.errors import InputError, nearest, unknown_name
 from fallow.model.limits import MAX_NODE_NAME_CHARS, MAX_NODES
 from fallow.model.network import Fabric, Hop, Host, Link, Network, Zone
 from fallow.model.platform import Node, Platform
@@ -37,7 +37,10 @@ _KEYS = {
     " bb_bw bb_lat bb_sharing_policy loopback_bw loopback_lat",
     **dict.fromkeys(_ROUTE_TAGS, _ROUTE_KEYS),
     "host_link": "id up down",
+    "link_ctn": "id direction",
 }
+# Other properties are the user's own, for a scheduler to read.
+_ENERGY_PROPERTIES = ("wattage_per_state", "watt_per_state", "sleep_pstates")
 
 
 @dataclass
@@ -52,9 +55,14 @@ class _Element:
             raise InputError(f"<{self.tag}> has no {key}", f'add {key}="..."')
         return self.attributes[key]
 
+    def choice(self, key: str, *words: str) -> str:
+        """One of `words`, of which the first is the default."""
+        if (word := self.attributes.get(key, words[0]).upper()) not in words:
+            raise InputError(f"{key} is {self.attributes[key][:40]!r}", f"write {' or '.join(words)}")
+        return word
+
     def properties(self) -> dict[str, str]:
-        props = (child.attributes for child in self.children if child.tag == "prop")
-        return {prop.get("id", ""): prop.get("value", "") for prop in props}
+        return {it.need("id"): it.need("value") for it in self.children if it.tag == "prop"}
 
 
 def read_simgrid(text: str, name: str) -> tuple[Platform, list[str]]:
@@ -89,6 +97,7 @@ class _Reader:
         self._network = Network(file)
         self._hosts: list[Host] = []
         self._causes: set[str] = set()
+        self._own_properties: set[str] = set()
         # The way up and the way down, which are one link unless it is split.
         self._links: dict[str, tuple[Link, Link]] = {}
         self._routes: list[tuple[_Element, Zone]] = []
@@ -118,15 +127,15 @@ class _Reader:
 
     def _read_one(self, element: _Element, zone: Zone) -> None:
         tag, attributes = element.tag, element.attributes
-        for key in attributes if tag in _KEYS else ():
-            if key not in _KEYS[tag].split() and (key, attributes[key]) != ("state", "ON"):
-                self._leave_aside(element, f"the attribute {key[:40]}")
+        self._check_keys(element)
         if tag in ("zone", "AS"):
             routing = attributes.get("routing", "Full")
             if routing.lower() not in ("full", "none", "cluster", *_SEARCHED_ROUTINGS):
                 self._leave_aside(element, f"the routing {routing[:40]!r}")
             inner = self._zone(element, zone)
             inner.is_searched, inner.properties = routing.lower() in _SEARCHED_ROUTINGS, element.properties()
+            for key in inner.properties.keys() & _ENERGY_PROPERTIES:
+                self._note(element, f"the hosts of a zone do not inherit its {key}; give it to each host or cluster")
             self.read(element, inner)
         elif tag in _HOST_TAGS:
             self._add_hosts(element, zone)
@@ -137,13 +146,16 @@ class _Reader:
                 raise InputError(f"the link {element.need('id')!r} is declared twice", "give each its own id")
             ways = self._link(element, "bandwidth", "latency", "sharing_policy", "SHARED")
             self._links[element.need("id")] = ways
+            self._check_children(element, "prop")
+            if any(key.startswith("watt") for key in element.properties()):
+                self._note(element, "the energy of links is not counted")
             if tag == "backbone":
                 zone.backbone = ways[:1]
         elif tag in _ROUTE_TAGS:
+            self._check_children(element, "link_ctn")
             self._routes.append((element, zone))
         elif tag == "config":
-            settings = ", ".join(element.properties())
-            self.notes.append(f"{self._network.file}:{element.line}: SimGrid's settings are not applied: {settings}.")
+            self._note(element, f"SimGrid's settings are not applied: {', '.join(element.properties())}")
         elif tag != "prop":
             self._leave_aside(element, f"<{tag}>")
 
@@ -152,9 +164,11 @@ class _Reader:
         host = host_of(element.attributes, element.properties())
         if (role := host.properties.get("role", "")) not in _ROLES:
             raise unknown_name("role", role, filter(None, _ROLES))
-        for child in element.children:
-            if child.tag != "prop":
-                self._leave_aside(child, f"<{child.tag}>")
+        self._check_children(element, "prop")
+        for key in host.properties.keys() - _ENERGY_PROPERTIES - self._own_properties:
+            self._own_properties.add(key)
+            if len(self._own_properties) < _MOST_LEFT_ASIDE and (meant := nearest(key, _ENERGY_PROPERTIES, 0.85)):
+                self._note(element, f"the property {key[:40]} has no effect; it may be a slip for {meant}")
         if element.tag == "cluster":
             zone = self._zone(element, zone)
             zone.properties = host.properties
@@ -185,7 +199,7 @@ class _Reader:
             numbers = {name: number for number, name in enumerate(names)}
             zone.fabric = Fabric(topology, numbers, up, up is not down, limiter)
             if _is_set(given, "bb_bw"):
-                self.notes.append(f"{self._network.file}:{element.line}: only a flat cluster has a backbone.")
+                self._note(element, "only a flat cluster has a backbone")
         if _is_set(given, "loopback_bw"):
             loopback = self._link(element, "loopback_bw", "loopback_lat", "", "FATPIPE")[0]
             for name in names:
@@ -232,15 +246,15 @@ class _Reader:
             if gateway and not around:
                 raise InputError(f"the gateway {gateway} is not in the zone {end}", "name one of its hosts or routers")
         there, back = [], []
-        for step in element.children:
+        for step in (it for it in element.children if it.tag == "link_ctn"):
             try:
-                ways, is_down = self._ways(step.need("id")), step.attributes.get("direction") == "DOWN"
+                ways, is_down = self._ways(step.need("id")), step.choice("direction", "NONE", "UP", "DOWN") == "DOWN"
             except InputError as error:
                 raise error.at(self._network.file, step.line) from None
             there.append(ways[is_down])
             back.append(ways[not is_down])
         zone.hops[source][target] = Hop(tuple(there), *gateways)
-        if element.attributes.get("symmetrical", "YES").upper() == "YES":
+        if element.choice("symmetrical", "YES", "NO") == "YES":
             zone.hops[target].setdefault(source, Hop(tuple(reversed(back)), gateways[1], gateways[0]))
 
     def _zone(self, element: _Element, parent: Zone) -> Zone:
@@ -253,16 +267,36 @@ class _Reader:
             raise InputError(f"the name {name!r} is used twice", "give each host, router and zone its own")
         self._network.zone_of[name] = zone
 
-    def _leave_aside(self, element: _Element, what: str) -> None:
-        cause, unsupported = f"{what} is not simulated", self._network.unsupported
-        if cause in self._causes or len(self._causes) >= _MOST_LEFT_ASIDE:
-            return
-        self._causes.add(cause)
+    def _check_keys(self, element: _Element) -> None:
+        for key, value in element.attributes.items() if element.tag in _KEYS else ():
+            if key == "power":
+                self._leave_aside(element, "the attribute power", "call it speed, as SimGrid does since its format 4")
+            elif key not in _KEYS[element.tag].split() and (key, value) != ("state", "ON"):
+                self._leave_aside(element, f"the attribute {key[:40]}")
+
+    def _check_children(self, element: _Element, tag: str) -> None:
+        for child in element.children:
+            if child.tag == tag:
+                self._check_keys(child)
+            else:
+                self._leave_aside(child, f"<{child.tag}>")
+
+    def _leave_aside(self, element: _Element, what: str, remedy: str = "") -> None:
+        cause, network = f"{what} is not simulated", self._network
         if element.tag in _DISK_TAGS:
-            self.notes.append(f"{self._network.file}:{element.line}: {cause}, since no job uses it.")
-        else:
-            remedy = "describe the platform without it, or use delay profiles"
-            unsupported.append(InputError(cause, remedy, path=self._network.file, line=element.line))
+            self._note(element, f"{cause}, since no job uses it")
+        elif self._is_news(cause):
+            remedy = remedy or "describe the platform without it, or use delay profiles"
+            network.unsupported.append(InputError(cause, remedy, path=network.file, line=element.line))
+
+    def _note(self, element: _Element, text: str) -> None:
+        if self._is_news(text):
+            self.notes.append(f"{self._network.file}:{element.line}: {text}.")
+
+    def _is_news(self, cause: str) -> bool:
+        if is_news := cause not in self._causes and len(self._causes) < _MOST_LEFT_ASIDE:
+            self._causes.add(cause)
+        return is_news
 
 
 def _is_set(attributes: dict[str, str], key: str) -> bool:

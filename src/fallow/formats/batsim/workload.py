@@ -14,7 +14,7 @@ from fallow.formats.batsim.profiles import Profiles, number
 from fallow.formats.json import parse_json
 from fallow.formats.slurm.sacct import SACCT_COMMAND
 from fallow.formats.writing import plain_number
-from fallow.model.errors import InputError
+from fallow.model.errors import InputError, nearest
 from fallow.model.jobs import COMPLETED, FAILED, LoggedJob, Workload
 from fallow.model.limits import MAX_TIME_S
 from fallow.model.platform import Platform
@@ -22,6 +22,7 @@ from fallow.model.platform import Platform
 # Batsim records a run time of zero as this.
 SHORTEST_RUN_S = 1e-5
 _JOB_KEYS = {"id", "subtime", "res", "profile", "walltime", "user", "partition"}
+_MOST_KEYS_NAMED = 10
 
 
 def read_batsim(text: str, name: str) -> Workload:
@@ -46,7 +47,7 @@ def read_batsim(text: str, name: str) -> Workload:
         workload.jobs.append(job)
         if not _JOB_KEYS.issuperset(entry):
             workload.extra_fields[job.id] = entry
-    workload.profiles = profiles.entries
+    workload.profiles, workload.notes = profiles.entries, _notes(profiles, workload)
     workload.flops = {name: outline.flops for name, outline in profiles.outlines.items()}
     workload.has_run_times = all(outline.is_plain for outline in profiles.outlines.values())
     if not workload.has_run_times or any(workload.flops.values()):
@@ -59,6 +60,18 @@ def read_batsim(text: str, name: str) -> Workload:
     if isinstance(description := document.get("description"), str):
         workload.comments = description.splitlines()
     return workload
+
+
+def _notes(profiles: Profiles, workload: Workload) -> list[str]:
+    """Batsim hands the fields that it does not know to the scheduler, so a slip in a key is no error."""
+    notes = []
+    if keys := profiles.unread_keys():
+        names = ", ".join(repr(key[:40]) for key in keys[:_MOST_KEYS_NAMED])
+        notes.append(f"These keys of profiles have no effect on the jobs: {names}.")
+    extra = dict.fromkeys(key for it in workload.extra_fields.values() if "walltime" not in it for key in it)
+    if slip := nearest("walltime", extra, cutoff=0.8):
+        notes.append(f"The jobs' key {slip[:40]!r} has no effect on them; did you mean 'walltime'?")
+    return notes
 
 
 def time_computing(workload: Workload, platform: Platform) -> None:

@@ -61,7 +61,7 @@ class Catalogue:
     def add_job(self, name: str, fields: dict[str, Any], now_s: float) -> Entry:
         workload, _, own = name.partition("!")
         if not own or name in self.entries:
-            raise InputError(f"is for {name[:60]!r}, which is not a new id of the form workload!job")
+            raise InputError(f"{name[:60]!r} is not a new id of the form workload!job")
         profiles = self._profiles.get(workload) or Profiles({}, self._folder)
         job = job_of({**fields, "id": own if workload == STATIC else name, "subtime": now_s}, profiles)
         entry = self.entries[name] = Entry(name, job, fields)

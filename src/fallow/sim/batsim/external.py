@@ -2,7 +2,8 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -37,6 +38,15 @@ class _Stay:
     hosts: CoreSet
     execution: Execution
     walltime: Activity | None
+
+
+@contextmanager
+def _carrying_out() -> Iterator[None]:
+    """Words a fault in a job or a profile as one of the event that brought it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"cannot be carried out: {error.cause}", error.remedy) from None
 
 
 class ExternalJobs(NormalJobs):
@@ -235,7 +245,8 @@ class ExternalJobs(NormalJobs):
             name = extra.field("profile_name", str)
             if "profile" in extra.data:
                 self._catalogue.add_profile(entry.workload, name, extra.field("profile", dict))
-            self._catalogue.runnable(entry.workload, name)
+            with _carrying_out():
+                self._catalogue.runnable(entry.workload, name)
             io = name, list(extra.hosts("alloc", count))
 
         def tell(message: object) -> None:
@@ -308,10 +319,8 @@ class ExternalJobs(NormalJobs):
     def _register_job(self, event: Event) -> None:
         self._check_registering()
         name, fields = event.field("job_id", str), event.field("job", dict)
-        try:
+        with _carrying_out():
             entry = self._catalogue.add_job(name, fields, self._now_s)
-        except InputError as error:
-            raise InputError(f"cannot be carried out: {error.cause}", error.remedy) from None
         self._open_jobs += 1
         self._submit(entry, tells=self._section.acknowledges_jobs)
 

@@ -114,6 +114,20 @@ def test_slurm_backfills_once_a_period_and_keeps_whole_nodes_for_a_waiting_job()
     assert under("easy") == [0, 200, 2, 3]
 
 
+def test_slurm_puts_a_job_on_the_fullest_node_that_holds_it():
+    log = swf(8, (0, 1, 50, 50), (1, 4, 5, 5), (10, 4, 50, 50), (11, 2, 5, 5), (70, 6, 5, 5))
+
+    runs = simulate(log, {"scheduler.policy": "slurm", "platform.cores_per_node": 4}).schedule.runs
+
+    assert {run.job.id: list(run.cores) for run in runs} == {
+        "1": [0],
+        "2": [4, 5, 6, 7],
+        "3": [4, 5, 6, 7],
+        "4": [1, 2],
+        "5": [0, 1, 2, 3, 4, 5],
+    }
+
+
 def test_oar_plans_a_gap_after_each_job_and_particular_cores():
     # Job 2 is planned on cores 0 to 2 from 160 s, so job 3 takes core 3. Job 4 would end, with its gap, at 163 s.
     log = swf(4, (0, 2, 100, 100), (1, 3, 10, 10), (2, 1, 300, 300), (3, 1, 10, 100))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import inf
 
 from fallow.model.cores import CoreSet, lowest_bits
@@ -12,6 +12,8 @@ from fallow.policies.scheduling.observation import Observation, Placed
 # When a job is to start, and what it holds: a count or a mask of cores.
 Slot = tuple[float, int]
 NO_SLOT: Slot = (inf, 0)
+# Takes so many cores of a mask.
+Pick = Callable[[int, int], int]
 
 
 class Plan(ABC):
@@ -138,9 +140,9 @@ class CorePlan(Plan):
         stop = self._split(end_s) if end_s < inf else len(self.free)
         self.free[first:stop] = [mask & ~cores for mask in self.free[first:stop]]
 
-    def earliest(self, job: Job, first: int = 0) -> Slot:
+    def earliest(self, job: Job, first: int = 0, pick: Pick = lowest_bits) -> Slot:
         start_s, eligible = self._first_gap(job, first)
-        return start_s, lowest_bits(eligible, job.cores)
+        return start_s, pick(eligible, job.cores)
 
     def rebook(self, job: Job, slot: Slot) -> Slot:
         old_s, held = slot
@@ -166,7 +168,7 @@ class CorePlan(Plan):
     def start_of(self, job: Job, held: int) -> Placed:
         return Placed(job, CoreSet.of_mask(held))
 
-    def book_now(self, job: Job) -> Placed | None:
+    def book_now(self, job: Job, pick: Pick = lowest_bits) -> Placed | None:
         """Book the job only if it can start at once."""
         now_s = self.times_s[0]
         end_s, eligible = now_s + job.requested_s, self.free[0]
@@ -174,7 +176,7 @@ class CorePlan(Plan):
             eligible &= self.free[step]
         if eligible.bit_count() < job.cores:
             return None
-        held = lowest_bits(eligible, job.cores)
+        held = pick(eligible, job.cores)
         self.add(now_s, end_s, -held)
         return self.start_of(job, held)
 

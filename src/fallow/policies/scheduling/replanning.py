@@ -1,11 +1,13 @@
 """Backfilling as OAR and Slurm do it: no promise is kept, and each pass plans the queue anew on particular cores."""
 
+from functools import partial
 from math import floor, inf, nextafter
 
 from msgspec.structs import replace
 
-from fallow.model.cores import CoreSet
+from fallow.model.cores import CoreSet, lowest_bits
 from fallow.model.jobs import Job
+from fallow.model.platform import Platform
 from fallow.policies.scheduling.observation import Decision, Observation, Placed
 from fallow.policies.scheduling.plan import CorePlan
 from fallow.policies.scheduling.scheduler import Scheduler
@@ -46,7 +48,7 @@ class Slurm(Scheduler):
         now_s, plan, starts = seen.now_s, CorePlan.of(seen), list[Placed]()
         is_backfilling = self._backfill_s <= now_s or not self.period_s
         for job in _worth_planning(seen):
-            if placed := plan.book_now(job):
+            if placed := plan.book_now(job, partial(_best_fit, seen.platform)):
                 starts.append(placed)
             elif is_backfilling:
                 self._reserve_nodes(job, plan, seen)
@@ -60,10 +62,16 @@ class Slurm(Scheduler):
         return Decision(starts, self._backfill_s if self._backfill_s < inf else None)
 
     def _reserve_nodes(self, job: Job, plan: CorePlan, seen: Observation) -> None:
-        start_s, held = plan.earliest(job)
+        start_s, held = plan.earliest(job, pick=partial(_best_fit, seen.platform))
         if start_s < inf:
             nodes = seen.platform.cores_of(seen.platform.count_by_node(CoreSet.of_mask(held)))
             plan.close(start_s - self.margin_s, start_s + job.requested_s + self.margin_s, nodes.mask())
+
+
+def _best_fit(platform: Platform, eligible: int, count: int) -> int:
+    """As Slurm's cons_tres: the fullest node that holds the whole job, or else the first nodes."""
+    rooms = [(room, node) for node, room in platform.count_by_node(CoreSet.of_mask(eligible)).items() if room >= count]
+    return lowest_bits(eligible & platform.cores_of([min(rooms)[1]]).mask() if rooms else eligible, count)
 
 
 def _worth_planning(seen: Observation) -> list[Job]:

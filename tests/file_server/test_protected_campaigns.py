@@ -8,6 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from fallow.api.clusters.managing import check_cluster, set_cluster
+from fallow.api.identify.live_load_experiment import plan_ramp
+from fallow.formats.site import read_site
+from fallow.model.errors import InputError
+from fallow.report.slowdown import Level, Slowdown
 from fallow.runner import traffic
 from support.waiting import until
 
@@ -39,10 +44,52 @@ def test_protect_probes_the_folder_and_leaves_nothing(local):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--protect", "absent"], "is not a folder"), (["--protect", ".", "--controller", "fill"], "ignores the file")],
+    [
+        (["--protect", "absent"], "is not a folder"),
+        (["--protect", "/proc"], "cannot write"),
+        (["--protect", ".", "--controller", "fill"], "ignores the file"),
+    ],
 )
 def test_protection_that_cannot_work_is_refused(local, arguments, message):
     assert message in local.fallow("run", "true", "--range", "1-2", *arguments, status=2).said
+
+
+def test_a_reference_does_not_pass_to_another_kind_of_sensor(home):
+    set_cluster("local", {"sensor": "loadavg", "sensor_reference": 6, "sensor_lag": "30s"})
+
+    assert set_cluster("local", {"sensor": "loadavg:nfs1"})["sensor_reference"] == 6
+    assert set_cluster("local", {"sensor": "pressure"}) == {"kind": "local", "sensor": "pressure"}
+
+
+@pytest.mark.parametrize(("printed", "level", "text"), [("2.5", "ok", "at 2.5 (reference 3)"), ("x", "problem", "'x'")])
+def test_checking_a_cluster_reads_its_sensor(home, printed, level, text):
+    set_cluster("local", {"sensor": f"command:echo {printed}", "sensor_reference": 3})
+
+    (finding,) = (it for it in check_cluster("local", submits=False) if it.topic == "sensor")
+
+    assert finding.level == level
+    assert text in finding.text
+
+
+def test_a_sites_sensor_without_a_reference_is_refused_at_its_line(tmp_path):
+    (tmp_path / "site.toml").write_text('[defaults]\nsensor = "loadavg"\n')
+
+    with pytest.raises(InputError, match=r"site\.toml:2: a loadavg sensor needs a reference"):
+        read_site(str(tmp_path / "site.toml"))
+
+
+@pytest.mark.parametrize(
+    ("sensor", "busy_load", "advice"),
+    [
+        ("command:cat load", 5, "fallow cluster set local sensor='command:cat load' sensor_reference=3"),
+        ("latency:/scratch", 5, "sensor=latency:/scratch sensor_reference=2"),
+        ("command:cat load", 1, "gives no reference"),
+    ],
+)
+def test_identify_advises_a_whole_setting_or_none(home, tmp_path, sensor, busy_load, advice):
+    found = Slowdown([Level(1, 0, 0.01, 0.01), Level(busy_load, 4e6, 0.03, 0.01)], 2.0)
+
+    assert advice in plan_ramp(str(tmp_path), "local", sensor, 2.0, None).advice(found)
 
 
 def test_a_network_mount_is_told_from_the_others():

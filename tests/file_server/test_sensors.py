@@ -1,18 +1,24 @@
 """Each kind of sensor for real, and each way to fail."""
 
+import contextlib
 import http.server
 import json
 import os
 import signal
 import threading
+from types import SimpleNamespace
 
+import msgspec
 import psutil
 import pytest
 
+from fallow.engine.state import ClusterState
 from fallow.live.sensors import sensor as sensing
 from fallow.live.sensors.baseline import Baseline
+from fallow.live.sensors.watch import ServerWatch
 from fallow.model.errors import InputError
 from fallow.model.sensor import SensorChoice, reference_of, split_sensor
+from fallow.model.settings import ClusterSettings, as_sensor
 from support.waiting import until
 
 
@@ -31,8 +37,8 @@ def start():
         sensor.close()
 
 
-def read(sensor, is_in_use=False):
-    return sensor.reading({}, 0.0, is_in_use=is_in_use)
+def read(sensor):
+    return sensor.reading({}, 0.0, is_in_use=False)
 
 
 @pytest.fixture
@@ -73,13 +79,34 @@ def test_a_sensor_that_works_again_is_read_again(start, tmp_path):
     until(lambda: read(sensor).load == 4)
 
 
-def test_a_fraction_that_never_moves_under_our_traffic_is_stale(start, monkeypatch):
-    monkeypatch.setattr(sensing, "_FROZEN_S", 0.0)
-    frozen, count = start("command:echo 0.37"), start("command:echo 2")
+def test_a_hung_command_is_gone_once_the_sensor_is_closed(tmp_path):
+    sensor = sensing.Sensor(SensorChoice(kind="command", target=f"echo $$ >{tmp_path}/pid; sleep 600", reference=3))
+    until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
 
-    assert [read(frozen).load for _ in range(3)] == [0.37] * 3
-    assert "has stood at 0.37" in read(frozen, is_in_use=True).trouble
-    assert [read(count, is_in_use=True).load for _ in range(3)] == [2] * 3
+    sensor.close()
+
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize(("load", "is_in_use", "good_ticks"), [(0.37, True, 11), (0.37, False, 20), (2.0, True, 20)])
+def test_a_fraction_that_never_moves_under_our_traffic_is_stale_across_ticks(monkeypatch, load, is_in_use, good_ticks):
+    monkeypatch.setattr("fallow.live.sensors.watch._FIRST_READING_S", 60.0)
+    saved, loads = ClusterState(name="big"), []
+    settings = ClusterSettings(name="big", kind="slurm", sensor=f"command:echo {load}", sensor_reference=3)
+    for minute in range(20):
+        cluster = SimpleNamespace(
+            state=msgspec.json.decode(msgspec.json.encode(saved), type=ClusterState),
+            manner=SimpleNamespace(cycle_s=30.0, is_driver_away=True),
+            moved_bytes=int(is_in_use),
+            watch_traffic=lambda is_on: None,
+        )
+        with contextlib.closing(ServerWatch(cluster)) as watch:
+            watch.choose(settings, [SimpleNamespace(protect=None)])
+            watch.wait_for_first()
+            loads.append(watch.reading(60.0 * minute).load)
+        saved = cluster.state
+
+    assert loads == [load] * good_ticks + [None] * (20 - good_ticks)
 
 
 def test_the_load_average_is_linuxs(start):
@@ -118,7 +145,7 @@ def test_one_long_stall_counts_for_all_the_time_that_it_took():
 
 
 def test_the_baseline_is_the_best_ten_minutes_and_our_traffic_cannot_raise_it():
-    baseline, memory = Baseline(), {}
+    baseline, memory = Baseline(1.0), {}
 
     def after(latency_ms, from_s, *, is_in_use):
         return [baseline.follow(memory, latency_ms, from_s + it, is_in_use=is_in_use) for it in range(100)][-1]
@@ -129,7 +156,18 @@ def test_the_baseline_is_the_best_ten_minutes_and_our_traffic_cannot_raise_it():
     assert after(900, 3 * 86400, is_in_use=False) == 50
 
 
+@pytest.mark.parametrize("is_tick", [False, True])
+def test_a_busy_start_is_forgotten_however_rare_the_readings(is_tick):
+    baseline, memory = Baseline(120.0), {}
+    for time_s in range(0, 1200, 120):
+        latency_ms = 40 if time_s < 600 else 8
+        rest_ms = (Baseline(None) if is_tick else baseline).follow(memory, latency_ms, time_s, is_in_use=False)
+
+    assert rest_ms == 8
+
+
 PAGES = {
+    "/cut": "node_load1 1",
     "/metrics": '# node_load1 7\nnode_load15 9\nnode_load1 1.25\nio{dev="a",x="}"} 3 170\nio{dev="b"} 5\nbad NaN\n',
     "/query?query=up": json.dumps({"data": {"resultType": "vector", "result": [{"value": [1, "0.5"]}]}}),
     "/query?query=gone": json.dumps({"data": {"resultType": "vector", "result": []}}),
@@ -142,6 +180,8 @@ def exporter():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200 if self.path in PAGES else 404)
+            if self.path == "/cut":
+                self.send_header("Content-Length", "20")
             self.end_headers()
             self.wfile.write(PAGES.get(self.path, "").encode())
 
@@ -162,6 +202,7 @@ def exporter():
         ("/metrics#absent", "the page has no absent"),
         ("/query?query=gone", "matches no series"),
         ("/query?query=html", "not the result"),
+        ("/cut#node_load1", "cut short"),
         ("/nowhere#io", "Not Found"),
     ],
 )
@@ -180,9 +221,14 @@ def test_prometheus(start, exporter, monkeypatch, path, expected):
         ("latency:scratch", None, "not a full path"),
         ("latency:/scratch", 1, "above 1"),
         ("prometheus:nfs1", 3, "names no metric"),
+        ("prometheus:http://nfs1:port/metrics#io", 3, "names no metric"),
+        ("prometheus:http://me:secret@nfs1/metrics#io", 3, "cannot log in"),
+        ('prometheus:http://nfs1/metrics#io{dev!="a"}', 3, "does not select"),
+        ("prometheus:http://nfs1/metrics#io{dev=a}", 3, "does not select"),
+        ("loadavg:nfs1 -p 22", 3, "not a host"),
         ("loadavg", None, "needs a reference"),
     ],
 )
 def test_a_bad_setting_is_refused(text, reference, message):
     with pytest.raises(InputError, match=message):
-        reference_of(text, reference)
+        reference_of(as_sensor(text), reference)

@@ -36,10 +36,7 @@ def on_a_file_system(
     confirm()
     slowdown = run_ramp(plan, lambda it: say(f"{format_size(it.bytes_per_s)}/s: writes take {1e3 * it.write_s:.3g} ms"))
     model = load_model(plan, slowdown, task_bytes) if task_bytes else None
-    if plan.choice.kind == "latency":
-        notes = [f"The probe's reference is the slowdown itself: sensor_reference={plan.most_slowdown:g}."]
-    else:
-        notes = [f"To use it: fallow cluster set NAME sensor_reference={slowdown.reference:.3g}"]
+    notes = [plan.advice(slowdown)]
     if model is None:
         why = "the load did not rise with the traffic" if task_bytes else "give a task's size with --write"
         notes.append(f"There are no gains for the load controllers: {why}.")

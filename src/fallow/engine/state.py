@@ -230,7 +230,8 @@ class ClusterState(Struct, tag="cluster", kw_only=True):
     bundle_bytes_per_s: float | None = None
     pace_reason: str = ""
     probed_folder: str = ""
-    baselines_ms: dict[int, float] = {}  # the latency probe's lowest reading, by the hour
+    baselines_ms: dict[int, float] = {}  # the latency probe's median, for each ten minutes
+    unmoved_load: tuple[float, float, float] | None = None  # as `live.sensors.staleness` keeps it
     reason: str = ""
     policy_name: str = ""
     policy_memory: Any = None

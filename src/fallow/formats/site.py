@@ -5,6 +5,7 @@ from typing import Any
 
 from fallow.formats.toml import TomlFile, read_toml
 from fallow.model.errors import InputError
+from fallow.model.sensor import reference_of
 from fallow.model.settings import CLUSTER_KEYS, Parser, Site, as_duration_s, as_text, parse_setting, whole_number
 from fallow.runner.stop_switch import DEFAULT_SITE_FILE, is_stopped
 
@@ -38,9 +39,13 @@ def read_site(path: str) -> Site:
     limits = read_settings(file, _LIMIT_KEYS, "limits")
     stop, message = limits.pop("stop", False), limits.pop("message", "")
     text = " ".join(part for part in (stop, message) if isinstance(part, str) and part) or f"see {path}"
-    return Site(
-        path=path, stop=text if stop else None, defaults=read_settings(file, CLUSTER_KEYS, "defaults"), **limits
-    )
+    defaults = read_settings(file, CLUSTER_KEYS, "defaults")
+    if defaults.get("sensor", "none") != "none":
+        try:
+            reference_of(defaults["sensor"], defaults.get("sensor_reference"))
+        except InputError as error:
+            raise file.placed(error, "defaults", "sensor") from None
+    return Site(path=path, stop=text if stop else None, defaults=defaults, **limits)
 
 
 def read_site_or_stop(path: str, last_sound: Site | None = None) -> Site:

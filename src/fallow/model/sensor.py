@@ -1,6 +1,7 @@
 """Which sensor watches a cluster's file server, as users write it: `latency:/scratch`, `loadavg:nfs1`, ..."""
 
-from urllib.parse import urlsplit
+import re
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ SENSOR_KINDS = {
 }
 # A probe may be this many times slower than at its best; so many percent of the time may be stalled.
 DEFAULT_REFERENCES = {"latency": 2.0, "pressure": 20.0}
+_METRIC = re.compile(r'\s*[\w:]+\s*(\{(\s*\w+\s*=\s*"([^"\\]|\\.)*"\s*(,|(?=\})))*\s*\})?\s*')
 
 
 class SensorChoice(Struct, frozen=True, kw_only=True):
@@ -27,6 +29,7 @@ class SensorChoice(Struct, frozen=True, kw_only=True):
     cluster_host: str = ""  # where the cluster's folders are, if that is not here
     python: str = ""  # there
     cycle_s: float = 30.0
+    is_read_once: bool = False  # by a driver that runs a single cycle
 
 
 def split_sensor(text: str) -> tuple[str, str]:
@@ -38,17 +41,26 @@ def split_sensor(text: str) -> tuple[str, str]:
     if bool(target.strip()) != bool(form) and not form.startswith("["):
         raise InputError(f"{text!r} is not a whole sensor", f"write {kind}{form and ':'}{form}")
     if kind == "prometheus":
-        try:
-            url = urlsplit(target)
-            is_whole = url.scheme in ("http", "https") and url.hostname and (url.fragment or "query=" in url.query)
-        except ValueError:
-            is_whole = False
-        if not is_whole:
-            remedy = "write it like http://nfs1:9100/metrics#node_load1 or http://host:9090/api/v1/query?query=..."
-            raise InputError(f"{target!r} names no metric", remedy)
+        _check_metric(target)
     if kind == "latency" and not target.startswith(("/", "~")):
         raise InputError(f"{target!r} is not a full path", "start it with /")
     return kind, target
+
+
+def _check_metric(target: str) -> None:
+    try:
+        url = urlsplit(target)
+        is_whole = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_whole = False
+    if not is_whole or not (url.fragment or "query=" in url.query):
+        remedy = "write it like http://nfs1:9100/metrics#node_load1 or http://host:9090/api/v1/query?query=..."
+        raise InputError(f"{target!r} names no metric", remedy)
+    if url.username is not None:
+        raise InputError("a prometheus sensor cannot log in", "fetch the number with a command: sensor")
+    if url.fragment and not _METRIC.fullmatch(unquote(url.fragment)):
+        remedy = 'write name or name{label="value"}, and anything more as a query'
+        raise InputError(f"{url.fragment!r} does not select a metric on a page", remedy)
 
 
 def reference_of(text: str, reference: float | None) -> float:

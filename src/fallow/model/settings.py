@@ -50,7 +50,9 @@ def as_host(value: object) -> str:
 
 
 def as_sensor(value: object) -> str:
-    split_sensor(as_text(value))
+    kind, target = split_sensor(as_text(value))
+    if kind in ("loadavg", "pressure") and target:
+        as_host(target)
     return str(value)
 
 

@@ -8,6 +8,7 @@ from fallow.model.campaign import Terms
 from fallow.model.errors import InputError
 from fallow.model.settings import Site
 from fallow.policies.harvest import BUILT_IN_CONTROLLERS, find_controller
+from fallow.runner.sensing import nameless_file
 from fallow.store import clusters
 from fallow.store.home import Home
 
@@ -31,8 +32,12 @@ def probed_folder(given: str) -> str:
     folder = os.path.abspath(os.path.expanduser(given))
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is not a folder", "give one on the shared file system", path="--protect")
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"the probe cannot write in {folder}", "give a folder of your own there", path="--protect")
+    try:
+        # Permissions do not tell of a quota, or of root being nobody to the server.
+        os.close(nameless_file(folder))
+    except OSError as error:
+        cause = f"the probe cannot write in {folder} ({error.strerror})"
+        raise InputError(cause, "give a folder of your own there", path="--protect") from None
     return folder
 
 

@@ -11,7 +11,9 @@ from fallow.clusters.base import Finding
 from fallow.clusters.kinds import open_scheduler
 from fallow.engine.state import BundleState, ClusterState
 from fallow.formats.site import read_site, site_file
+from fallow.live.manner import manner_of
 from fallow.live.probe import try_a_job
+from fallow.live.sensors.watch import check_sensor
 from fallow.model.campaign import LOCAL, cluster_name
 from fallow.model.cluster import ClusterUnavailable, LoginNeeded
 from fallow.model.errors import InputError
@@ -53,6 +55,9 @@ def set_cluster(name: str, settings: Mapping[str, object]) -> dict[str, Any]:
     before = stored.read_written(home, name)
     if "ssh" in settings and bool(settings["ssh"]) != ("ssh" in before):
         raise InputError("a cluster cannot move between this machine and ssh", "add another cluster")
+    if "sensor" in settings and str(settings["sensor"]).partition(":")[0] != before.get("sensor", "").partition(":")[0]:
+        # They were in the old sensor's unit.
+        before = {key: value for key, value in before.items() if key not in ("sensor_reference", "sensor_lag")}
     written = {**before, **settings}
     for key in settings:
         if settings[key] == "" and key in CLUSTER_KEYS:
@@ -126,6 +131,8 @@ def check_cluster(
         if submits and all(finding.level != "problem" for finding in findings):
             home.prepare()
             findings += try_a_job(home, scheduler, site, timeout_s, log.info)
+        # A remote site's defaults may have arrived just now.
+        findings += check_sensor(stored.read(home, name, site), manner_of(home, scheduler, site, None))
     except ClusterUnavailable as error:
         findings.append(
             Finding("problem", "ssh" if scheduler.settings.ssh and not findings else "scheduler", str(error))

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import StatisticsError, linear_regression
@@ -14,6 +15,7 @@ from fallow.live.sensors import ramp
 from fallow.live.sensors.sensor import Sensor, lag_of
 from fallow.model.errors import FallowError, InputError, placed_at
 from fallow.model.sensor import SensorChoice, split_sensor
+from fallow.model.settings import as_sensor
 from fallow.model.units import format_duration, format_size
 from fallow.report.slowdown import Level, Slowdown, ninth_decile
 from fallow.store import clusters
@@ -27,6 +29,7 @@ _REACHED_SHARE = 0.8
 @dataclass(frozen=True)
 class Ramp:
     folder: str
+    cluster: str
     choice: SensorChoice
     hold_s: float
     most_slowdown: float
@@ -40,20 +43,33 @@ class Ramp:
             f" and at most {format_duration(_MOST_STAIRS * self.hold_s)}."
         )
 
+    def advice(self, slowdown: Slowdown) -> str:
+        """How to use what was found."""
+        kind, target, rest = self.choice.kind, self.choice.target, slowdown.levels[0]
+        if kind != "latency" and slowdown.reference <= rest.load:
+            return "The sensor's load did not rise with the traffic, so it gives no reference; try another."
+        # A probe's reference is the slowdown itself.
+        reference = self.most_slowdown if kind == "latency" else slowdown.reference
+        sensor = shlex.quote(f"{kind}:{target}" if target else kind)
+        lag = "" if self.choice.lag_s is None else f" sensor_lag={self.choice.lag_s:g}s"
+        return f"To use it: fallow cluster set {self.cluster} sensor={sensor} sensor_reference={reference:.3g}{lag}"
+
 
 def plan_ramp(folder: str, cluster: str, sensor: str | None, most_slowdown: float, hold_cycles: int | None) -> Ramp:
     """Against `sensor`, or else the cluster's, or else a probe of the folder."""
-    settings, folder = clusters.read(Home.find(), cluster, read_site(site_file())), probed_folder(folder)
+    if hold_cycles is not None and hold_cycles < 1:
+        raise InputError(f"a stair cannot last {hold_cycles} cycles", "give 1 or more", path="--hold")
+    settings = clusters.read(Home.find(), cluster, read_site(site_file()))
     if settings.ssh:
         raise InputError("this writes from the host that it runs on", f"run it on {settings.ssh}", path="--protect")
-    text = sensor or settings.sensor
+    text, folder = sensor or settings.sensor, probed_folder(folder)
     with placed_at("--sensor"):
-        kind, target = split_sensor(f"latency:{folder}" if text in ("", "none") else text)
+        kind, target = split_sensor(as_sensor(f"latency:{folder}" if text in ("", "none") else text))
     lag_s = None if sensor else settings.sensor_lag_s
     choice = SensorChoice(kind=kind, target=target, reference=most_slowdown, lag_s=lag_s, cycle_s=1.0)
     cycle_s = settings.cycle_s or open_scheduler(settings).default_cycle_s
     hold_s = max(_LEAST_HOLD_S, lag_of(choice)) if hold_cycles is None else hold_cycles * cycle_s
-    return Ramp(folder, choice, hold_s, most_slowdown, cycle_s)
+    return Ramp(folder, cluster, choice, hold_s, most_slowdown, cycle_s)
 
 
 def run_ramp(plan: Ramp, on_level: Callable[[Level], None]) -> Slowdown:

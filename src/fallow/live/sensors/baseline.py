@@ -11,7 +11,9 @@ _MOST_MS = 50.0
 class Baseline:
     """The lowest median of any ten minutes in the last day. Our own traffic can lower it, and never raise it."""
 
-    def __init__(self) -> None:
+    def __init__(self, cycle_s: float | None) -> None:
+        """`cycle_s` is the time between two readings, or None if there will be only one."""
+        self._least_readings = 1 if cycle_s is None else min(_LEAST_READINGS, _SPAN_S / 2 / cycle_s)
         self._span = -1
         self._readings_ms: list[float] = []
 
@@ -24,6 +26,6 @@ class Baseline:
                 del medians_ms[old]
         if latency_ms is not None:
             self._readings_ms.append(min([latency_ms, *medians_ms.values()]) if is_in_use else latency_ms)
-            if len(self._readings_ms) >= _LEAST_READINGS or medians_ms.keys() <= {span}:
+            if len(self._readings_ms) >= self._least_readings or medians_ms.keys() <= {span}:
                 medians_ms[span] = median_low(self._readings_ms)
         return min([_MOST_MS, *medians_ms.values()]) if medians_ms else 0.0

@@ -23,9 +23,9 @@ _HARMLESS_MS = 10.0
 # A stall shorter than this is one slow write, however often the probe asks. One large write causes as much by itself.
 _HICCUP_S = 0.1
 _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
-# A fraction that has not moved for this long, while our tasks read and write, comes from something that has stopped.
-# A whole number may be a count that really stands still.
-_FROZEN_S = 600.0
+# A tick cannot wait for a whole cycle's probes, so it makes them closer together.
+_TICK_PROBE_PERIOD_S = 0.1
+_CLOSING_S = 1.0
 
 
 def lag_of(choice: SensorChoice) -> float:
@@ -49,21 +49,26 @@ class Sensor:
         self.choice = choice
         self.unit = _UNITS.get(choice.kind, "")
         self._is_probe = choice.kind == "latency"
-        if self._is_probe:
+        if self._is_probe and choice.is_read_once:
+            self._period_s = _TICK_PROBE_PERIOD_S
+        elif self._is_probe:
             self._period_s = max(choice.cycle_s / _PROBES_PER_CYCLE, _SHORTEST_PROBE_PERIOD_S)
         else:
             self._period_s = min(choice.cycle_s, 1.0 if choice.kind in ("loadavg", "pressure") else 3 * LOAD_SAMPLE_S)
         self._patience_s = max(_LEAST_PATIENCE_S, choice.cycle_s) + self._period_s
         self._samples: deque[tuple[float, float]] = deque(maxlen=8 * _PROBES_PER_CYCLE)  # when, and what
-        self._baseline = Baseline()
+        self._baseline = Baseline(None if choice.is_read_once else choice.cycle_s)
         self._failure = ""
         self._started_s = self._read_s = time.monotonic()
-        self._unmoved = 0.0, 0.0  # a value, and for how long it has stood while tasks used the server
         self._stop, self._has_answered = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
+        """Wait for its program to be killed, or each tick would leave a hung one behind."""
         self._stop.set()
+        if self.choice.kind != "prometheus":
+            self._thread.join(_CLOSING_S)
 
     def wait_for_first(self, most_s: float) -> None:
         """Return once it has answered or failed, or `most_s` after it was made."""
@@ -88,10 +93,6 @@ class Sensor:
             load = 1e3 * felt_latency_s(latencies_s, self._period_s)
         elif not trouble:
             load = samples[-1][1]
-            same_s = self._unmoved[1] + (now_s - last_read_s) * is_in_use if load == self._unmoved[0] else 0.0
-            self._unmoved = load, same_s
-            if same_s > _FROZEN_S and not load.is_integer() and choice.kind in ("command", "prometheus"):
-                load, trouble = None, f"it has stood at {load:g} for {format_duration(same_s)} of reads and writes"
         if self._is_probe:
             baseline_ms = self._baseline.follow(baselines_ms, load, clock_s, is_in_use=is_in_use)
             reference = max(_HARMLESS_MS, choice.reference * baseline_ms)

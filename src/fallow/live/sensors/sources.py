@@ -17,7 +17,7 @@ from fallow.clusters.ssh.client import NO_PROMPTS, SSH_FAILED, Ssh
 from fallow.model.errors import FallowError
 from fallow.model.sensor import SensorChoice
 
-_LOOK_S = 0.25
+_LOOK_S = 0.1
 _MOST_PRINTED_BYTES = 1 << 16
 
 

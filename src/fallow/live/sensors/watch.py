@@ -1,19 +1,22 @@
 """A cluster's sensor, as the driver keeps it: chosen, started while there is work, and read once a cycle."""
 
+import contextlib
 from collections.abc import Iterable
 
-from fallow.engine.cluster import Cluster
+from fallow.clusters.base import Finding
+from fallow.engine.cluster import Cluster, Manner
 from fallow.live.sensors.sensor import Sensor
+from fallow.live.sensors.staleness import unless_stale
 from fallow.model.campaign import Terms
 from fallow.model.errors import InputError
 from fallow.model.file_server import Reading
 from fallow.model.sensor import DEFAULT_REFERENCES, SensorChoice, reference_of, split_sensor
 from fallow.model.settings import ClusterSettings
 
-_FIRST_READING_S = 4.0
+_FIRST_READING_S, _CHECK_S = 4.0, 15.0
 
 
-def choose_sensor(settings: ClusterSettings, protect: str | None, cycle_s: float) -> SensorChoice | None:
+def choose_sensor(settings: ClusterSettings, protect: str | None, manner: Manner) -> SensorChoice | None:
     """The cluster's own, or else a probe of the folder that a campaign protects."""
     text = settings.sensor if settings.sensor not in ("", "none") else protect and f"latency:{protect}"
     if not text:
@@ -27,8 +30,26 @@ def choose_sensor(settings: ClusterSettings, protect: str | None, cycle_s: float
         lag_s=settings.sensor_lag_s if is_own else None,
         cluster_host=settings.ssh,
         python=settings.python,
-        cycle_s=cycle_s,
+        cycle_s=manner.cycle_s,
+        is_read_once=manner.is_driver_away,
     )
+
+
+def check_sensor(settings: ClusterSettings, manner: Manner) -> list[Finding]:
+    """Take one reading from the cluster's own sensor, if it has one."""
+    try:
+        choice = choose_sensor(settings, None, manner)
+    except InputError as error:
+        return [Finding("problem", "sensor", str(error))]
+    if choice is None:
+        return []
+    with contextlib.closing(Sensor(choice)) as sensor:
+        sensor.wait_for_first(_CHECK_S)
+        reading = sensor.reading({}, 0.0, is_in_use=False)
+    if reading.load is None:
+        return [Finding("problem", "sensor", f"{reading.trouble}; mend it, or choose another with sensor=...")]
+    level = f"the file server is at {reading.load:.3g}{reading.unit} (reference {reading.reference:.3g}{reading.unit})"
+    return [Finding("ok", "sensor", level)]
 
 
 class ServerWatch:
@@ -47,7 +68,7 @@ class ServerWatch:
         folder = next(filter(None, reversed(protected)), None)
         choice, self._trouble = None, ""
         try:
-            choice = choose_sensor(settings, folder, self._cluster.manner.cycle_s) if protected else None
+            choice = choose_sensor(settings, folder, self._cluster.manner) if protected else None
         except InputError as error:
             self._trouble = str(error)
         if choice != (self._sensor and self._sensor.choice):
@@ -66,7 +87,10 @@ class ServerWatch:
         state, choice = self._cluster.state, self._sensor.choice
         if state.probed_folder != choice.target and choice.kind == "latency":
             state.probed_folder, state.baselines_ms = choice.target, {}
-        return self._sensor.reading(state.baselines_ms, now_s, is_in_use=self._cluster.moved_bytes > 0)
+        is_in_use = self._cluster.moved_bytes > 0
+        reading = self._sensor.reading(state.baselines_ms, now_s, is_in_use=is_in_use)
+        reading, state.unmoved_load = unless_stale(choice.kind, reading, state.unmoved_load, now_s, is_in_use=is_in_use)
+        return reading
 
     def close(self) -> None:
         if self._sensor is not None:

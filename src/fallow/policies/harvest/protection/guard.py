@@ -53,7 +53,7 @@ class Guard:
         trials = self._trials(server, seen, is_backing_off=kept < 1)
         ration = Ration(seen, self.profiles, allowances | trials)
         decision = ration.apply(fill(ration.seen))
-        why = self.blindness.describe(reading) or _why(reading, budget_bytes_per_s, allowances, trials)
+        why = self.blindness.describe(reading) or _why(reading, claims, allowances, trials)
         if seen.demands and (reading.load is None or ration.holds_back):
             decision = replace(decision, reason=why, pace_reason=why)
         return replace(
@@ -120,13 +120,14 @@ class Guard:
 
 
 def _why(
-    reading: Reading, budget_bytes_per_s: float, allowances: Mapping[str, Allowance], trials: Mapping[str, Allowance]
+    reading: Reading, claims: Mapping[str, Claim], allowances: Mapping[str, Allowance], trials: Mapping[str, Allowance]
 ) -> str:
     level = f"the file server is at {reading.load:.3g}{reading.unit} (reference {reading.reference:.3g}{reading.unit})"
     starts_per_s = sum(it.starts_per_s or 0.0 for it in allowances.values())
     if starts_per_s:
         pace = f"one every {format_duration(1 / starts_per_s)}" if starts_per_s < 10 else f"{starts_per_s:.0f} a second"
-        return f"{level}, so tasks start {pace}, which is {format_size(budget_bytes_per_s)}/s"
+        bytes_per_s = sum((it.starts_per_s or 0.0) * claims[name].size_bytes for name, it in allowances.items())
+        return f"{level}, so tasks start {pace}, which is {format_size(bytes_per_s)}/s"
     if any(it.most_running for it in trials.values()):
         return f"{level}, and only a few tasks run until one has shown what it reads and writes"
     return f"{level}, so no task that uses it starts for now"

@@ -2,13 +2,13 @@
 
 import random
 from collections import Counter
-from concurrent.futures import Future
 from dataclasses import asdict
 
 from fallow.clusters.exchange import Read
 from fallow.clusters.ssh.exchange import Call, RemoteReply, SshExchange, Surroundings
 from fallow.model.cluster import ClusterUnavailable
 from fallow.store.results import open_results
+from support.background import Background
 from support.bench import Bench
 from support.world import World
 
@@ -39,13 +39,13 @@ class PretendLink(SshExchange):
         return replies
 
 
-class Grid:
+class Grid(Background):
     """The driver's surroundings."""
 
     def __init__(self, worlds):
         self.worlds = worlds
         self.now_s = 1000.0
-        self._background = []
+        super().__init__()
 
     def open_scheduler(self, settings):
         world = self.worlds[settings.name]
@@ -53,18 +53,6 @@ class Grid:
         if settings.ssh:
             scheduler.exchange = PretendLink(world)
         return scheduler
-
-    def in_background(self, work):
-        self._background.append((Future(), work))
-        return self._background[-1][0]
-
-    def finish_background(self):
-        while self._background:
-            future, work = self._background.pop(0)
-            try:
-                future.set_result(work())
-            except ClusterUnavailable as error:
-                future.set_exception(error)
 
     def advance(self, step_s):
         self.now_s += step_s

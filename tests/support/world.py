@@ -2,7 +2,6 @@
 
 import itertools
 from collections import Counter
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from fallow.clusters.base import Scheduler
@@ -20,6 +19,7 @@ from fallow.model.cluster import (
 from fallow.runner import records
 from fallow.runner.mailbox import bundle_folder
 from fallow.runner.worklist import END_MARGIN_S, Worklist
+from support.background import Background
 
 
 class Files:
@@ -237,7 +237,7 @@ class PretendScheduler(Scheduler):
 
 
 @dataclass
-class World:
+class World(Background):
     """Also the driver's surroundings. Without `chances`, nothing goes wrong."""
 
     random: object
@@ -257,7 +257,7 @@ class World:
         self.asleep = set()
         self.spells = {}
         self.empty_listings = 0
-        self.background = []
+        super().__init__()
         self.calls = Counter()
         self.happened = Counter()
         self.at_any_point = lambda: None
@@ -270,24 +270,11 @@ class World:
     def open_scheduler(self, settings):
         return PretendScheduler(settings, self)
 
-    def in_background(self, work):
-        future = Future()
-        self.background.append((future, work))
-        return future
-
     def ring(self, bell):
         pass
 
     def monotonic_s(self):
         return self.now_s
-
-    def finish_background(self):
-        while self.background:
-            future, work = self.background.pop(0)
-            try:
-                future.set_result(work())
-            except ClusterUnavailable as error:
-                future.set_exception(error)
 
     def happens(self, fault):
         has_happened = fault in self.chances and self.random.random() < self.chances[fault]

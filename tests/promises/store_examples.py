@@ -1,4 +1,4 @@
-"""Make the stored state folder and saved simulations of the current format, which later versions must go on reading.
+"""Make the state folder, simulations and validation of the current format, which later versions must go on reading.
 
     python tests/promises/store_examples.py
 
@@ -16,9 +16,14 @@ import time
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
+from fallow.api.validating.twin import Twin
+from fallow.api.validating.workloads import Recipe
+from fallow.formats import validation_folder
+from fallow.model.validation import RUNS, Campaign, Experiment, Profile
 from fallow.runner import records
-from fallow.store import campaigns, lease, requests
+from fallow.store import campaigns, lease, power, requests
 from fallow.store.home import Home
 
 HERE = Path(__file__).parent
@@ -144,6 +149,23 @@ def documents():
     return json.dumps(found, indent=1) + "\n"
 
 
+def store_what_needs_a_cluster(home, folder):
+    """Drained nodes, and a validation in `folder` whose real runs are simulated."""
+    power.folder(home).mkdir()
+    (power.folder(home) / "oar.lock").touch()
+    power.write_drained(home, ["node1"])
+    profiles = [Profile("./program", cores, alone_s=10, crowded_s=15, crowd=2) for cores in (1, 2)]
+    experiment = Experiment(cluster="old", kind="oar", nodes=["node1"], cores_per_node=4, profiles=profiles)
+    workloads = [Recipe(4, 1, {"generator.jobs": 4}).workload(seed, profiles) for seed in (1, 2)]
+    experiment = replace(experiment, campaign=Campaign(5, "fill", 5), workloads=workloads)
+    validation_folder.write(folder / validation_folder.EXPERIMENT_FILE, experiment)
+    for number in range(len(workloads)):
+        with tempfile.TemporaryDirectory() as scratch:
+            play = Twin(experiment, number, Path(scratch)).play({"delays.start": "1s"})
+        for run in RUNS:
+            validation_folder.write(validation_folder.play_path(folder, number, run), play)
+
+
 def main():
     from fallow.runner.processes import adopt_orphans
 
@@ -161,6 +183,7 @@ def main():
     Path("scenario.toml").write_text(SCENARIO)
     fallow("simulate", "scenario.toml", "--out", "../simulation")
     fallow("flow", "simulate", "flow.toml", "--out", "../flow-simulation")
+    store_what_needs_a_cluster(Home.find(), root / "validation")
     (root / "src").unlink()
     # These are made again when they are needed.
     for pattern in ("index.*", "log", "*.pyz", "*.png", "*.html"):

@@ -5,11 +5,15 @@
 pins the lines of today. Before a release, that promises what was added since the last. It refuses to drop a line.
 """
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
+import io
+import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -21,8 +25,11 @@ import fallow.simulation
 from fallow.api.campaigns import per_cluster, steering
 from fallow.api.deadlines.options import DeadlineOptions
 from fallow.api.flows.simulating import describe_workflow, workflow_of
+from fallow.api.reproducing import park
 from fallow.api.simulating.shelf import Shelf
+from fallow.api.validating.experiments import Usage
 from fallow.cli.commands import app
+from fallow.cli.main import main
 from fallow.formats import site
 from fallow.formats.scenarios import sections, values
 from fallow.model.flow_options import FLOW_OPTIONS
@@ -38,13 +45,14 @@ from fallow.policies.workflow.choice import SCHEDULERS
 from fallow.web import metrics
 from fallow.web.app import make_app
 
-PINS = Path(__file__).parent / "pinned"
+PINS = Path(__file__).resolve().parent / "pinned"
 MODULES = ("fallow", *(f"fallow.{it}" for it in ("simulation", "scheduling", "harvest", "power", "pacing", "workflow")))
 
 # Of these classes only some members are public. The others serve fallow itself.
 _ONLY = {
     "ArrivedFlow": "tasks files arrival_s deadline_s due_s tasks_left work_left_core_s",
     "CampaignOptions": "from_file",
+    "ClusterRules": "max_time_s memory_per_core_bytes whole_nodes has_queue has_time_limits task_cores packs_tasks",
     "Flow": "steps name folder env setup shell from_file",
     "FlowNode": "number cores free_cores running assigned files",
     "FlowState": "platform flows nodes nodes_with_room flow_of parents children reads writes cores times_s tails_s "
@@ -209,15 +217,76 @@ def _keys(document, path):
         yield from _keys(it, f"{path}.{key}")
 
 
+def command(words):
+    """The exit status, standard output and standard error of a command, run in this process."""
+    out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
+    with (
+        mock.patch.multiple(sys, argv=["fallow", *words.split()], stdout=out, stderr=err),
+        mock.patch("logging.Logger.addHandler"),
+    ):
+        try:
+            status = main()
+        except SystemExit as ending:
+            status = ending.code
+    out.flush()
+    return status or 0, out.buffer.getvalue().decode(), err.getvalue()
+
+
+# By their titles in the pins. Each may need what an earlier one made.
+_PRINTING = {
+    "generate": "generate made.swf --jobs 5",
+    "convert": "convert made.swf made.json",
+    "run --dry-run": "run true --range 1-2 --dry-run",
+    "flow run --dry-run": "flow run flow.toml --dry-run",
+    "cluster add": "cluster add other --kind local",
+    "cluster remove": "cluster remove other",
+    "token": "token",
+    "tick": "tick",
+    "doctor": "doctor",
+    "reproduce": "reproduce",
+    "reproduce NAME": "reproduce park",
+    "validate LOG": "validate waits.swf --out waits",
+    "validate DIR": "validate validation",
+}
+
+
+def _printed():
+    Path("flow.toml").write_text('[[task]]\nname = "a"\nrun = "true"\n')
+    Path("waits.swf").write_text("".join(f"{n} {n} {n} 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n" for n in range(1, 10)))
+    shutil.copytree(PINS.parent / "stored" / "format-1" / "validation", "validation")
+    with (
+        # Pages and long experiments take seconds, and add no key.
+        mock.patch("fallow.api.validating.judging.write_page"),
+        mock.patch("fallow.api.validating.logs.write_log_page"),
+        mock.patch.object(park, "reproduce", lambda given: park.gains()),
+        # Here the children would be those of the tests.
+        mock.patch("fallow.cli.doctor._end_hung_clients"),
+    ):
+        for title, words in _PRINTING.items():
+            _, printed, said = command(f"{words} --json")
+            assert printed, said
+            # The names in a fit, and the columns of an experiment's tables, are data.
+            yield from (
+                it for it in _keys(json.loads(printed), title) if not re.search(r"\.fit\.|\.rows\.(?!name|by)", it)
+            )
+    yield from (f"validate --dry-run.{field.name}" for field in dataclasses.fields(Usage))
+
+
 def documents():
     """The keys of what leaves no file in `stored`, and the names of the metrics."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, FALLOW_HOME=folder):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        # With this PATH, no scheduler is asked anything.
+        mock.patch.dict(os.environ, FALLOW_HOME=f"{folder}/home", FALLOW_SITE=f"{folder}/site.toml", PATH=folder),
+    ):
         log, recording = Path(folder, "jobs.swf"), Path(folder, "recording.csv")
         log.write_text("; MaxProcs: 4\n1 0 0 900 2 -1 -1 2 900 -1 1 1 1 1 1 1 -1 -1\n")
         recording.write_text("u,y\n" + "".join(f"{int(k >= 5)},{1 - 0.8 ** max(0, k - 5)}\n" for k in range(40)))
         yield from _keys(fallow.simulation.estimate(log), "estimate")
         yield from _keys(fallow.simulation.identify(recording), "identify")
         yield from _keys(describe_workflow(workflow_of(fallow.Flow([fallow.Step("a", "true")]))), "flow show")
+        yield from _printed()
         families = [*metrics._campaign_metrics([]), *metrics._cluster_metrics([])]
     yield from (f"metric {family.name} {family.type} {' '.join(family._labelnames)}" for family in families)
 

@@ -2,24 +2,24 @@
 
 import contextlib
 import csv
-import io
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import fallow
-from fallow.cli.main import main
+from fallow.formats import validation_folder
 from fallow.report.flows.document import load_flow_runs
 from fallow.report.runs import load_runs
 from fallow.runner import records
 from fallow.simulation import simulate
-from fallow.store import lease
+from fallow.store import lease, power
 from fallow.store.home import Home, host_name
 from promises import store_examples, surface
+from promises.surface import command
 from support.waiting import until
 
 STORED = Path(__file__).parent / "stored"
@@ -50,22 +50,6 @@ def restored(name):
             shutil.rmtree(root)
 
 
-def command(words):
-    """The exit status, standard output and standard error of a command, run in this process."""
-    out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", ["fallow", *words.split()])
-        patch.setattr(sys, "stdout", out)
-        patch.setattr(sys, "stderr", err)
-        patch.setattr("logging.Logger.addHandler", lambda *_: None)
-        try:
-            status = main()
-        except SystemExit as ending:
-            status = ending.code
-    out.flush()
-    return status or 0, out.buffer.getvalue().decode(), err.getvalue()
-
-
 def as_known_to(old, new):
     """`new` without the keys that `old` lacks, since additions break nobody. Prose may be reworded."""
     if isinstance(old, dict) and isinstance(new, dict):
@@ -91,6 +75,7 @@ def test_stored_state_reads_as_it_did(name):
         assert b"".join(fallow.logs("done", 2)) == b"long\n" * 200
         assert b"".join(fallow.logs("failed", 2, stderr=True)) == b"no luck\n"
         assert "label" in command("cigri gridstat -c 1")[1]
+        assert power.read_drained(Home.find()) == ["node1"]
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -138,6 +123,16 @@ def test_saved_simulations_are_still_read_and_new_ones_have_their_keys_and_colum
                 assert columns_of(Path(folder, table.name))[: len(columns_of(table))] == columns_of(table)
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_stored_validation_keeps_its_real_runs(name):
+    folder = STORED / name / "validation"
+    experiment = validation_folder.read_experiment(folder)
+    play = validation_folder.read_play(folder, experiment, 1, 2)
+    for path, now in (("experiment.json", experiment), ("workload-2/real-2.json", play)):
+        then = json.loads((folder / path).read_text())
+        assert as_known_to(then, json.loads(msgspec.json.encode(now))) == then
+
+
 def make_newer(path):
     store_examples.rewrite(path, {f'"format":{records.FORMAT_VERSION},': f'"format":{records.FORMAT_VERSION + 1},'})
 
@@ -173,6 +168,7 @@ ARGUMENTS = {
     "power grid": "jobs.swf --first 1",
     "power run": "--kind slurm --once",
     "power release": "--kind slurm",
+    "validate": "--cluster big --yes",
 }
 
 
@@ -205,9 +201,12 @@ def test_one_newer_file_is_enough_to_be_refused(file):
     commands = {
         "campaigns": [f"{it} {rest.partition('/')[0]}" for it in on_a_campaign],
         "cigri": ["cigri gridstat -c 1 --jdl"],
+        "power": ["power release --kind oar"],
         "deadlines": [" ".join(store_examples.DEADLINE)],
     }.get(folder, ["status", "resume paused", "tick"])
-    with restored(CURRENT) as root:
+    with restored(CURRENT) as root, pytest.MonkeyPatch.context() as patch:
+        if folder == "power":
+            patch.setenv("PATH", str(root / "work"))
         make_newer(root / "home" / file)
         before = contents(root / "home")
         for words in commands:
@@ -250,3 +249,13 @@ def test_a_newer_simulation_is_neither_drawn_nor_overwritten(folder, again):
         assert_refused(f"report {root / folder}")
         assert_refused(f"{again} --out {root / folder}")
         assert contents(root / folder) == before
+
+
+def test_a_newer_validation_is_neither_judged_nor_resumed():
+    with restored(CURRENT) as root:
+        folder = root / "validation"
+        store_examples.rewrite(folder / "experiment.json", {'"version":': '"version":1'})
+        before = contents(folder)
+        assert_refused(f"validate {folder}")
+        assert_refused(f"validate {folder} --resume --yes")
+        assert contents(folder) == before

@@ -163,7 +163,6 @@ def test_a_log_gives_away_its_scheduler_and_its_delay():
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("experiment.json", '"version":1', '"version":2', "another version"),
         ("experiment.json", '"cores_per_node":4', '"cores_per_node":1', "do not fit"),
         ("experiment.json", '"program":""', '"program":"x"', "no profile"),
         ("workload-1/real-1.json", '"start_s":2.0', '"start_s":1e999', "real-1.json: this file is damaged"),

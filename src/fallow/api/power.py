@@ -2,14 +2,13 @@
 
 import contextlib
 import fcntl
-import json
 import logging
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from fallow.clusters.exchange import LocalExchange
@@ -31,6 +30,7 @@ from fallow.policies.power import BUILT_IN_POLICIES, DEFAULT_POLICY
 from fallow.policies.power.guarded import Guarded
 from fallow.policies.power.observation import PowerPolicy
 from fallow.store import files
+from fallow.store import power as stored
 from fallow.store.home import Home
 
 log = logging.getLogger("fallow")
@@ -143,12 +143,11 @@ def _switch(kind: str, target: Target, home: Home) -> PowerSwitch:
     settings = ClusterSettings(name="power", kind=kind)
     if kind == "slurm":
         return SlurmPower(slurm_client.Client(settings, LocalExchange()), target.partition)
-    path = _folder(home) / "drained.json"
     return OarPower(
         oar_client.Client(settings, LocalExchange()),
         SiteCommands(target.sleep_command, target.wake_command).or_those_of(OAR_CONF),
-        json.loads(path.read_bytes()) if path.exists() else (),
-        lambda names: files.replace_whole(path, json.dumps(names).encode()),
+        stored.read_drained(home),
+        partial(stored.write_drained, home),
     )
 
 
@@ -187,15 +186,11 @@ def _loop(keeper: Keeper, cycle_s: float, length_s: float | None) -> None:
         time.sleep(max(min(_SHORTEST_NAP_S, cycle_s), min(next_s, end_s) - time.monotonic() - offset_s))
 
 
-def _folder(home: Home) -> Path:
-    return home.state / "power"
-
-
 @contextlib.contextmanager
 def _sole_operator(home: Home, kind: str) -> Iterator[None]:
     home.prepare()
-    files.make_folder(_folder(home))
-    with (_folder(home) / f"{kind}.lock").open("w") as lock:
+    files.make_folder(stored.folder(home))
+    with (stored.folder(home) / f"{kind}.lock").open("w") as lock:
         deadline_s = time.monotonic() + _LOCK_PATIENCE_S
         while True:
             try:

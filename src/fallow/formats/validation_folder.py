@@ -54,8 +54,8 @@ def read_experiment(folder: Path) -> Experiment:
     path, remedy = folder / EXPERIMENT_FILE, "make one with fallow validate --cluster NAME"
     if not path.is_file():
         raise InputError("this is not the folder of a validation", remedy, path=folder)
-    if _read(path, _Versioned, remedy).version != FORMAT_VERSION:
-        raise InputError("another version of fallow wrote this", "use that version", path=path)
+    if _read(path, _Versioned, remedy).version > FORMAT_VERSION:
+        raise InputError("this was written by a newer fallow", "upgrade fallow", path=path)
     experiment = _read(path, Experiment, remedy)
     jobs = [job for workload in experiment.workloads for job in workload.jobs]
     measured = {(it.program, it.cores) for it in experiment.profiles}

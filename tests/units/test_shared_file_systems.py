@@ -10,6 +10,8 @@ import pytest
 
 from fallow.api import power
 from fallow.model.errors import FallowError
+from fallow.runner.flow_files import NodeFiles
+from fallow.runner.worklist import Order
 from fallow.store import files, journal
 from fallow.store.home import Home, host_name
 from fallow.store.index import ResultsIndex
@@ -98,3 +100,15 @@ def test_without_locks_no_nodes_are_switched_and_the_remedy_is_named(home, monke
     monkeypatch.setattr(fcntl, "flock", failing(number))
     with pytest.raises(FallowError, match="set FALLOW_HOME"), power._sole_operator(Home.find(), "slurm"):
         pass
+
+
+def test_a_workflows_task_has_the_folders_of_its_inputs_opened_once_each_from_the_top(tmp_path, monkeypatch):
+    (tmp_path / "a/b").mkdir(parents=True)
+    task = {"kept": [], "input_values": [1]}
+    campaign = {"folder": str(tmp_path), "arguments": ["a/b/one", "a/b/two"], "task": task}
+    order = Order(campaign, 1, 1, ["no/input", "missing/three"], 0.0, 0, [], [])
+    opened, real_open = [], os.open
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", lambda path, flags: (opened.append(os.fsdecode(path)), real_open(path, flags))[1])
+        assert NodeFiles(None, "tag").placed(order) == order
+    assert [os.path.relpath(it, tmp_path) for it in opened] == [".", "a", "a/b", "missing"]

@@ -6,6 +6,7 @@ import shutil
 from typing import Dict, Iterator, List, Tuple
 
 from .environment import to_bytes
+from .freshness import look_afresh_under
 from .outputs import StagedFiles, remove_tree, staging_path
 from .records import Record
 from .scratch import Scratch
@@ -76,6 +77,8 @@ class NodeFiles:
     def placed(self, order: Order) -> Order:
         """The order, with the paths that its files have on this node."""
         campaign, task = order.campaign, order.campaign["task"]
+        # An attempt that was cut short here may have looked for a file that another node has made since.
+        look_afresh_under(campaign["folder"], self._inputs_of(order))
         if not self._kept and not task["kept"]:
             return order
         for position, readers in task["kept"]:

@@ -13,6 +13,7 @@ import time
 from typing import IO, Callable, Dict, Mapping, Sequence
 
 from . import records
+from .freshness import look_afresh
 from .records import Record
 
 # A scheduler that is full or frozen makes each submission wait. Thirty in a row would stall a driver for many minutes.
@@ -31,12 +32,6 @@ def perform(name: str, fields: Mapping[str, object]) -> Record:
 
 def failure(subject: object, error: OSError) -> Record:
     return {"error": f"{subject}: {error.strerror}", "is_missing": error.errno == errno.ENOENT}
-
-
-def look_afresh(path: str) -> None:
-    """NFS remembers that a file was missing until its folder is opened again."""
-    if not os.path.exists(path):
-        os.close(os.open(os.path.dirname(path), os.O_RDONLY))
 
 
 def _read(path: str, offset: int, most_bytes: int) -> Record:

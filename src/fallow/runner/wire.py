@@ -10,7 +10,8 @@ import zlib
 from typing import IO, Callable, Iterator, List, Optional, Tuple
 
 from . import records
-from .operations import failure, look_afresh
+from .freshness import look_afresh
+from .operations import failure
 from .outputs import remove_tree
 from .records import Record
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fallow.formats.flows.fan_out import Expanded
 from fallow.model.task_recipe import TaskRecipe
+from fallow.runner.freshness import look_afresh_under
 from fallow.runner.records import Record
 from fallow.runner.stamps import Stamp, is_same, stamp_of
 from fallow.store.flows import StoredFlow
@@ -31,6 +32,7 @@ def review(now: Expanded, before: StoredFlow | None, results: Mapping[int, Recor
     for success in results.values():
         known.update(success.get("stamps", {}))
     graph, outputs = now.graph, {file.name for file in now.graph.files}
+    look_afresh_under(now.folder, outputs)
     read = [*graph.initial_inputs, *(file.name for file in graph.files if file.readers and file.name in known)]
     stamps = {path: _stamp(now.folder, path, known.get(path), outputs) for path in read}
     found = Review(stamps={path: stamps[path] for path in graph.initial_inputs})

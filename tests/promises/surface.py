@@ -19,6 +19,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import msgspec
 import typer
 
 import fallow.simulation
@@ -32,16 +33,21 @@ from fallow.cli.commands import app
 from fallow.cli.main import main
 from fallow.formats import site
 from fallow.formats.scenarios import sections, values
+from fallow.model.campaign import CampaignSpec
 from fallow.model.flow_options import FLOW_OPTIONS
 from fallow.model.notification import Target
 from fallow.model.plugins import find_plugin
 from fallow.model.settings import CLUSTER_KEYS
+from fallow.model.validation import Experiment, Play
 from fallow.policies.deadline import controllers
 from fallow.policies.harvest import BUILT_IN_CONTROLLERS
 from fallow.policies.parameters import parameter_names
 from fallow.policies.power import BUILT_IN_POLICIES
 from fallow.policies.scheduling import BUILT_IN_SCHEDULERS
 from fallow.policies.workflow.choice import SCHEDULERS
+from fallow.store.flows import StoredFlow
+from fallow.store.journal import Entry
+from fallow.store.requests import Request
 from fallow.web import metrics
 from fallow.web.app import make_app
 
@@ -291,7 +297,29 @@ def documents():
     yield from (f"metric {family.name} {family.type} {' '.join(family._labelnames)}" for family in families)
 
 
-SURFACES = {it.__name__: it for it in (python, commands, routes, settings, documents)}
+def _stored_fields(kind, path):
+    if isinstance(kind, msgspec.inspect.StructType):
+        path += f" {kind.tag}" if kind.tag else ""
+        names = {f"{n}:" * kind.array_like + it.encode_name: it for n, it in enumerate(kind.fields, start=1)}
+        yield f"{path} needs {' '.join(sorted(name for name, it in names.items() if it.required)) or 'nothing'}"
+        for name, field in names.items():
+            yield f"{path}.{name}"
+            yield from _stored_fields(field.type, f"{path}.{name}")
+    words = [it.value for it in kind.cls] if isinstance(kind, msgspec.inspect.EnumType) else getattr(kind, "values", ())
+    yield from (f"{path} may be {word}" for word in words)
+    inner = [getattr(kind, it, None) for it in ("type", "item_type", "value_type")]
+    for it in filter(None, [*inner, *getattr(kind, "types", ()), *getattr(kind, "item_types", ())]):
+        yield from _stored_fields(it, path)
+
+
+def records():
+    """The fields of what is stored. One that is renamed would take its default, and nothing else would notice."""
+    kinds = {"spec": CampaignSpec, "flow": StoredFlow, "request": Request, "journal": Entry}
+    for name, kind in (kinds | {"experiment": Experiment, "real run": Play}).items():
+        yield from _stored_fields(msgspec.inspect.type_info(kind), name)
+
+
+SURFACES = {it.__name__: it for it in (python, commands, routes, settings, documents, records)}
 
 
 def broken_promises(kind):

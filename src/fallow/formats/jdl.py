@@ -120,14 +120,14 @@ _KEYS_WITHOUT_EFFECT = {
 _GROUPING_KEYS = ("temporal_grouping", "dimensional_grouping")
 
 
-def parse_ruby_json(text: str, name: str) -> Any:
+def parse_ruby_json(text: str, name: str, warn: Callable[[str], None] | None = None) -> Any:
     def strict(match: re.Match[str]) -> str:
         token = match[0]
         if token[0] == '"':
             return _ESCAPE.sub(r"\1", token) if "\\" in token else token
         return " " + "\n" * token.count("\n")
 
-    parsed = parse_json(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), name, strict=False)
+    parsed = parse_json(_STRING_OR_COMMENT.sub(strict, text.strip("\ufeff\x1a")), name, strict=False, warn=warn)
     try:
         json.dumps(parsed, ensure_ascii=False).encode(errors="surrogateescape")
     except UnicodeEncodeError as error:
@@ -161,7 +161,7 @@ class Jdl:
         """`name` is for messages, and a relative `param_file` is looked for in `folder` first."""
         self._text, self._name, self._folder, self._warn = text, name, folder, warn
         self._warned: set[tuple[str, str]] = set()
-        self._top = self._object(parse_ruby_json(text, name), "the description")
+        self._top = self._object(parse_ruby_json(text, name, warn), "the description")
         for key in ("name", "clusters"):
             if key not in self._top:
                 raise InputError(f'there is no "{key}"', "add it: CiGri's descriptions need one", path=name)

@@ -123,7 +123,7 @@ def _axis(name: str, values: str | Iterable[object], encoding: str | None) -> Nu
     elif span := re.fullmatch(r"(\d+)-(\d+)", values):
         raise InputError(f"{name}={values} could be one value or a range", f"write {span[1]}..{span[2]} or {values},")
     else:
-        axis = [value for value in values.split(",") if value]
+        axis = [value for value in re.split(r",(?: ++(?=[^,]))?", values) if value]
     if not axis:
         raise InputError(f"the list {name} is empty", f"write it like {name}=a,b,c")
     return axis

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fallow.formats.column_titles import time_unit_s, words_of
 from fallow.formats.dates import DATES, MOMENTS, only_format
 from fallow.formats.tables import from_table
 from fallow.formats.text import Source, display_name
@@ -19,16 +20,18 @@ from fallow.model.units import parse_duration_s
 _CYCLE_NAMES = ("cycle", "cycles", "k", "iteration", "step", "sample", "tick")
 # The first of each role's names that the header has is taken.
 _NAMES = {
-    "time": ("time", "t", "timestamp", "seconds", "date", "datetime", *_CYCLE_NAMES),
+    "time": ("time", "t", "timestamp", "seconds", "date", "datetime", "elapsed", *_CYCLE_NAMES),
     "input": ("input", "u", "submitted"),
     "disturbance": ("disturbance", "d"),
     "output": ("output", "y", "measured"),
 }
-_SECONDS_BY_UNIT = {"ms": 0.001, "min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 _LOCAL_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{2,4}\b|\d{4}[/.]\d\d?[/.]|(\d\d?[ -])?[A-Z][a-z]{2,8}[ -]\w")
+_COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[012]\d(?:[0-5]\d){1,2})?")
+# In seconds this is the year 5138, so a Unix time from here on counts thousandths, or less.
+_LAST_UNIX_TIME_S = 1e11
 
 # Each row's line, and its cells by role.
 Rows = list[tuple[int | None, dict[str, str]]]
@@ -61,24 +64,23 @@ def read_recording(path: Source, columns: Mapping[str, str]) -> Recorded:
     rows = [(line, {role: cells[at].strip() for role, at in positions.items()}) for line, cells in table.rows]
     if len(rows) < 2:
         raise InputError("the table has fewer than two rows", "record a row for each cycle", path=name)
-    with_commas = has_decimal_commas(rows, name)
+    title = table.columns[positions["time"]] if "time" in positions else "cycle"
+    words, unit_s, with_commas = words_of(title), time_unit_s(title), has_decimal_commas(rows, name)
     respell_dates(rows, name)
     values: dict[str, list[float]] = {role: [] for role in positions}
     for line, row in rows:
         try:
             for role, text in row.items():
-                values[role].append(parse_cell(role, text, with_commas))
+                values[role].append(parse_cell(role, text, with_commas, unit_s))
             if len(times := values.get("time", [])) > 1 and times[-1] <= times[-2]:
                 raise InputError(f"the time {row['time']} is not after the last", "sort the rows, and remove repeats")
         except InputError as error:
             raise error.at(name, line) from None
-    words = _words(table.columns[positions["time"]]) if "time" in positions else ["cycle"]
-    unit_s = _SECONDS_BY_UNIT.get(words[-1], 1.0)
     return Recorded(
         name,
         {role: values[role] for role in ("input", "disturbance") if role in values},
         [None if math.isnan(output) else output for output in values["output"]],
-        [time * unit_s for time in values.get("time", range(len(rows)))],
+        values.get("time") or [float(cycle) for cycle in range(len(rows))],
         words[0] in _CYCLE_NAMES or words[-1] in ("cycle", "cycles"),
     )
 
@@ -90,11 +92,6 @@ def write_recording(path: Path, recorded: Recorded) -> None:
             file.write(",".join("" if value is None else plain_number(value) for value in row) + "\n")
 
 
-def _words(title: str) -> list[str]:
-    """`Time (s)` and `time_s` alike."""
-    return re.findall(r"[^\W_]+", title.casefold()) or [""]
-
-
 def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -> dict[str, int]:
     positions = {}
     for role, title in columns.items():
@@ -102,7 +99,7 @@ def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -
             raise unknown_name("column", title, header).at(name)
         positions[role] = header.index(title)
     for role in (role for role in _NAMES if role not in columns):
-        free = [(at, _words(title)) for at, title in enumerate(header) if at not in positions.values()]
+        free = [(at, words_of(title)) for at, title in enumerate(header) if at not in positions.values()]
         found = [at for usual in _NAMES[role] for at, words in free if words == [usual]]
         found += [at for usual in _NAMES[role] for at, words in free if words[0] == usual]
         if found:
@@ -116,6 +113,10 @@ def _positions(header: tuple[str, ...], columns: Mapping[str, str], name: str) -
 
 def respell_dates(rows: Rows, name: str) -> None:
     """Write local dates among the times as ISO 8601 has them."""
+    if all(_COMPACT_DATE.fullmatch(row.get("time", "")) for _, row in rows):
+        for _, row in rows:
+            day, clock = row["time"][:8], row["time"][8:]
+            row["time"] = f"{day[:4]}-{day[4:6]}-{day[6:]}T{clock or '00'}"
     dated = [(line, row) for line, row in rows if _LOCAL_DATE.match(row.get("time", ""))]
     with placed_at(name, dated[0][0] if dated else None):
         remedy = "save the dates like 2025-01-31T12:00:00"
@@ -137,8 +138,8 @@ def has_decimal_commas(rows: Rows, name: str) -> bool:
     raise InputError(cause, "save the numbers with a decimal point and no grouping", path=name, line=line)
 
 
-def parse_cell(role: str, text: str, with_commas: bool) -> float:
-    """NaN for an output that is missing."""
+def parse_cell(role: str, text: str, with_commas: bool, unit_s: float | None = None) -> float:
+    """NaN for an output that is missing. A time is in seconds, and `unit_s` is that of a bare number, if known."""
     if role == "output" and text.casefold() in _MISSING:
         return math.nan
     plain = re.sub(r"[\s']", "", text).replace("\N{MINUS SIGN}", "-")
@@ -148,17 +149,25 @@ def parse_cell(role: str, text: str, with_commas: bool) -> float:
         value = float(plain)
     except ValueError:
         value = _time_s(text) if role == "time" else math.nan
+    else:
+        value = _bare_time_s(value, unit_s) if role == "time" else value
     if not abs(value) < 1e15:
         kinds = "seconds, 01:30:00 or 2025-01-31T12:00:00" if role == "time" else "a number"
         raise InputError(f"the {role} is {repr(text[:40]) if text else 'missing'}", f"write {kinds}")
     return value
 
 
+def _bare_time_s(number: float, unit_s: float | None) -> float:
+    while unit_s is None and _LAST_UNIX_TIME_S <= number < 1e9 * _LAST_UNIX_TIME_S:
+        number /= 1000
+    return number * (unit_s or 1)
+
+
 def _time_s(text: str) -> float:
     try:
         if not re.match(r"\d{4}-\d\d-", text):
             return parse_duration_s(text)
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(re.sub(" (?:UTC|GMT)$", "", text))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, InputError):
         return math.nan

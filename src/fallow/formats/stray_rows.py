@@ -1,4 +1,4 @@
-"""Rows that have a table's width and yet are no data: units, totals, a rule, or a row that was commented out."""
+"""Rows that have a table's width and yet are no data: units, totals, a rule, a note, or one commented out."""
 
 import re
 from collections.abc import Sequence
@@ -31,6 +31,8 @@ class StrayRows:
         inner = sample[1:-1] or sample[1:]
         columns = [[cell.strip() for cell in column] for column in zip(*inner, strict=True)]
         self._is_numeric = [any(column) and all(map(NUMBER.fullmatch, filter(None, column))) for column in columns]
+        numbers = (sum(bool(NUMBER.fullmatch(cell.strip())) for cell in column) for column in zip(*sample, strict=True))
+        self._mostly_numeric = [position for position, count in enumerate(numbers) if 2 * count > len(sample)]
         self._first_is_full = [bool(cell.strip()) for cell in sample[0]]
         self._words = {cell.strip() for row in sample[:-1] for cell in row}
         self._are_marks_data = 2 * sum(row[0].startswith("#") for row in sample) > len(sample)
@@ -50,6 +52,13 @@ class StrayRows:
     def check_any(self, text: str) -> None:
         if text.startswith("#") and not self._are_marks_data:
             raise InputError("the row begins with #, like a comment", "remove it, or put its first cell in quotes")
+
+    def check_after_gap(self, row: Cells) -> None:
+        """A word such as `auto` may stand among numbers, but hardly a sentence, or a word in every column of them."""
+        words = [cell for at in self._mostly_numeric if (cell := row[at].strip())[:1].isalpha()]
+        if len(words) == len(self._mostly_numeric) > 1 or any(" " in cell for cell in words):
+            cause = f"the row after a blank one has {words[0][:40]!r} under numbers, like a note or another table"
+            raise InputError(cause, "remove it, or remove the blank row if it is data")
 
     def check_last(self, row: Cells) -> None:
         cells = [cell.strip() for cell in row]

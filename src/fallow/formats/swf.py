@@ -27,7 +27,13 @@ _NUMERIC_FIELDS = {
 _STATES = {"0": FAILED, "5": KILLED}
 # A job that was swapped out has a line for each part, besides the line for the whole.
 _PART_STATUSES = ("2", "3", "4")
-_HEADER = re.compile(r"[;#]+\s*(MaxProcs|MaxNodes|UnixStartTime)\s*:\s*(-?\d{1,18}(?:,\d{3})*)", re.IGNORECASE)
+# A spreadsheet leaves its separators and quotes between the words, and may group the digits.
+_HEADER = re.compile(
+    r"""[;#,"\s]*+(MaxProcs|MaxNodes|UnixStartTime)\s*+[:=][;,"\s]*+"""
+    r"(-?\d{1,3}(?:[,.' \xa0\u202f]\d{3}){1,5}(?!\s*\w)|-?\d{1,18})",
+    re.IGNORECASE,
+)
+_MOST_NUMBERS_IN_A_TITLE = 3
 _MAX_COMMENTS = 1000
 
 
@@ -41,10 +47,11 @@ def read_swf(lines: Iterable[tuple[int, str]], name: str) -> Workload:
         if not fields:
             continue
         if len(fields) != width or fields[0][0] in ";#":
-            if fields[0][0] in ";#":
+            if fields[0][0] in ";#" or line.startswith('";') or (not width and _is_title(line)):
                 _note_comment(line.strip(), header, workload)
                 continue
-            fields = line.partition(";")[0].split()
+            if not (fields := _fields_of_odd_line(line)):
+                continue
             width = _checked_width(len(fields), width, name, number)
         try:
             submit_s, wait_s, run_s = float(fields[1]), float(fields[2]), float(fields[3])
@@ -116,9 +123,26 @@ def _numbering(names: Iterable[str]) -> dict[str, str]:
 
 def _note_comment(comment: str, header: dict[str, int], workload: Workload) -> None:
     if found := _HEADER.match(comment):
-        header.setdefault(found[1].lower(), int(found[2].replace(",", "")))
+        header.setdefault(found[1].lower(), int(re.sub(r"[^-\d]", "", found[2])))
     if not workload.jobs and len(workload.comments) < _MAX_COMMENTS:
         workload.comments.append(comment)
+
+
+def _is_title(line: str) -> bool:
+    """Or a row of the fields' names. A job with a damaged first field is neither."""
+    numbers = [word for word in re.split(r"[\s,;]+", line) if re.fullmatch(r"-?[\d.]+", word)]
+    return line.lstrip('" \t')[:1].isalpha() and len(numbers) <= _MOST_NUMBERS_IN_A_TITLE
+
+
+def _fields_of_odd_line(line: str) -> list[str]:
+    """It ends in a comment, or a spreadsheet saved it."""
+    for separator in ";,":
+        cells = [cell.strip().strip('"') for cell in line.rstrip(f"{separator} ").split(separator)]
+        if cells == [""]:
+            return []
+        if len(cells) > _FIELDS // 2 and all(len(cell.split()) == 1 for cell in cells):
+            return cells
+    return line.partition(";")[0].split()
 
 
 def _checked_width(count: int, usual: int, name: str, line: int) -> int:

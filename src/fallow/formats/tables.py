@@ -14,10 +14,13 @@ from fallow.model.errors import InputError, nearest
 from fallow.model.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_LINES
 from fallow.model.units import counted
 
-_SEPARATORS = ",\t;|"
+_SEPARATORS = ",\t;| "
 _SAMPLE_LINES, _MOST_TITLE_ROWS, _MOST_TELLING_NAMES = 200, 20, 20
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_FAILED_FORMULA = re.compile(r"#(?:DIV/0!|REF!|VALUE!|NUM!|NULL!|NAME\?)")
+# Marks of no width, as web pages leave them.
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 # A row's first line, its text and its cells.
 _Record = tuple[int, str, list[str]]
@@ -57,6 +60,9 @@ def from_table(
             for index in used:
                 if "," in row[index] and _DECIMAL_COMMA.fullmatch(row[index]):
                     row[index] = _with_decimal_mark(row[index], decimal_comma, name, line)
+                elif "#" in text and _FAILED_FORMULA.fullmatch(row[index]) and f'"{row[index]}"' not in text:
+                    cause = f"{columns[index]} is {row[index]}, which a spreadsheet shows for a formula that failed"
+                    raise InputError(cause, "mend the cell, or put it in quotes if it is data", path=name, line=line)
             yield line, [*row, text] if WHOLE in wanted else row
 
     return Parameters((*columns, WHOLE) if WHOLE in wanted else tuple(columns), rows(), name)
@@ -65,6 +71,7 @@ def from_table(
 def _rows(lines: Iterable[tuple[int, str]], layout: _Layout, width: int, name: str) -> Iterator[_Record]:
     """The records under the header, each with its width."""
     records = itertools.islice(_records(lines, layout.separator, layout.is_padded, name), 1, None)
+    titles = [title.casefold() for title in layout.header]
     for line, text, cells in itertools.dropwhile(lambda record: is_rule(record[2]), records):
         row = _fit(cells, width, layout, name, line)
         if layout.is_padded and '"' in text:
@@ -72,9 +79,15 @@ def _rows(lines: Iterable[tuple[int, str]], layout: _Layout, width: int, name: s
             row = [cell if cell.replace('"', '""') in quoted else cell.strip() for cell in row]
         elif layout.is_padded:
             row = [cell.strip() for cell in row]
-        if cells[0].strip() == layout.header[0] and [cell.strip() for cell in cells] == layout.header:
+        if cells[0].strip().casefold() == titles[0] and _repeats_header(cells, layout.header):
             raise InputError("the header stands here again", "remove the repeated line", path=name, line=line)
         yield line, text, row
+
+
+def _repeats_header(cells: list[str], header: list[str]) -> bool:
+    """In a lone column, `A` under `a` may well be data."""
+    fold = str.casefold if len(header) > 1 else str
+    return [fold(cell.strip()) for cell in cells] == [*map(fold, header)]
 
 
 def _without_strays(records: Iterator[_Record], name: str) -> Iterator[_Record]:
@@ -84,8 +97,12 @@ def _without_strays(records: Iterator[_Record], name: str) -> Iterator[_Record]:
     strays, (line, _, row) = StrayRows([row for _, _, row in sample]), sample[0]
     try:
         strays.check_first(row)
+        next_line = line
         for line, text, row in itertools.chain(sample, records):
             strays.check_any(text)
+            if line > next_line:
+                strays.check_after_gap(row)
+            next_line = line + text.count("\n") + 1
             yield line, text, row
         strays.check_last(row)
     except InputError as error:
@@ -100,7 +117,8 @@ def _records(lines: Iterable[tuple[int, str]], separator: str, is_padded: bool, 
     def feed() -> Iterator[str]:
         for entry in lines:
             taken.append(entry)
-            yield (padding.sub("", entry[1]) if is_padded else entry[1]) + "\n"
+            text = entry[1].strip() if separator == " " else padding.sub("", entry[1]) if is_padded else entry[1]
+            yield text + "\n"
 
     try:
         for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=is_padded, strict=True):
@@ -122,20 +140,39 @@ def _find_layout(sample: list[tuple[int, str]], wanted: Collection[str], name: s
     names = [column for column in dict.fromkeys(wanted) if column][:_MOST_TELLING_NAMES]
     best: tuple[tuple[float, ...], _Layout] | None = None
     for separator in separators:
-        rows = [(line, next(csv.reader([text], delimiter=separator), [])) for line, text in sample]
+        rows = [(line, _cells(text, separator)) for line, text in sample]
         rows = [(line, cells) for line, cells in rows if any(map(str.strip, cells))]
         for position, (line, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
-            header = [cell.strip().strip('"') if cell != cell.strip() else cell for cell in cells]
+            header = _titles(cells, names)
             filled = [cell for cell in header if cell]
             below = Counter(len(cells) for _, cells in rows[position + 1 :])
             named = sum(1.0 if it in filled else 0.5 if nearest(it, filled[:500], 0.74) else 0.0 for it in names)
             is_wide = len(filled) > 1 and (not below or below.most_common(1)[0][0] == len(cells))
-            score = (named, is_wide, -position, below[len(cells)], len(filled))
+            # Spaces stand within cells too, so they separate only where nothing else does and the names show it.
+            is_by_spaces = separator == " " and len(separators) > 1
+            if is_by_spaces and not (is_wide and {*names} & {*filled} and {*",\t;|"}.isdisjoint("".join(cells))):
+                continue
+            is_comment = cells[0].startswith("#") and not header[0].startswith("#")
+            score = (named, is_wide, not is_comment, -position, below[len(cells)], len(filled))
             if best is None or score > best[0]:
-                best = score, _Layout(separator, line, header, any(cell != cell.strip() for cell in cells[1:]))
+                is_padded = separator == " " or any(cell != cell.strip() for cell in cells[1:])
+                best = score, _Layout(separator, line, header, is_padded)
     if best is None:
         raise InputError("the table is empty", "give a header and a row for each task", path=name)
     return best[1]
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    if separator == " ":
+        text = re.sub(r"^#\s+", "#", text.strip())
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=separator == " "), [])
+
+
+def _titles(cells: list[str], wanted: list[str]) -> list[str]:
+    titles = [_INVISIBLE.sub("", cell.strip().strip('"') if cell != cell.strip() else cell) for cell in cells]
+    # NumPy and many others write the header as a comment.
+    bare = [titles[0].removeprefix("#").strip(), *titles[1:]]
+    return bare if bare[0] and titles[0] not in wanted and not set(wanted).isdisjoint(bare) else titles
 
 
 def _column_names(layout: _Layout, name: str) -> list[str]:

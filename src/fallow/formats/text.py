@@ -30,6 +30,13 @@ _ENCODING_BY_MARK = (
 )
 _SPREADSHEET_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_PACKERS = {b"BZh91AY&SY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+# Text that is not what its owner takes it for.
+_DISGUISES = {
+    rb"\{\\rtf1": ("this is rich text (RTF)", "save it as plain text"),
+    rb"%PDF-\d": ("this is a PDF", "give plain text"),
+    rb"version https://git-lfs\.": ("this is Git LFS's pointer to the file", "get the file with `git lfs pull`"),
+    rb"(?s).{256}\0ustar": ("this is a tar archive", "unpack it, and give the file inside"),
+}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _HEAD_BYTES, _CHUNK = 512, 1 << 16
 _LINES_BEFORE_COUNTING, _MOST_SPOOLED_CHARS = 500_000, 2_000_000_000
@@ -59,6 +66,8 @@ def open_text(path: Source, encoding: str | None = None) -> Iterator[TextIO]:
                 raise InputError(f"this is packed with {packer}", "unpack it, or pack it with gzip", path=name)
             if head.startswith(_SPREADSHEET_MARKS):
                 raise InputError("this is a spreadsheet or an archive, not text", "save it as CSV", path=name)
+            for cause, remedy in (words for mark, words in _DISGUISES.items() if re.match(mark, head)):
+                raise InputError(cause, remedy, path=name)
             yield io.TextIOWrapper(binary, encoding=_encoding(head, encoding), errors="surrogateescape")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"the compressed data is damaged ({error})", "get a whole copy", path=name) from None
@@ -154,7 +163,9 @@ def refuse_undecoded(text: str, name: str) -> None:
 def _refuse_nul(text: str, name: str, lines_before: int) -> None:
     if "\0" in text:
         line = lines_before + text.count("\n", 0, text.index("\0")) + 1
-        raise InputError("the line holds a NUL byte", "give a text file", path=name, line=line)
+        raise InputError(
+            "the line holds a NUL byte", "give a text file, with an entry on each line", path=name, line=line
+        )
 
 
 def _open(path: Source) -> IO[bytes]:

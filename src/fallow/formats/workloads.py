@@ -48,6 +48,8 @@ def read_workload(path: Source, options: SacctOptions = SacctOptions()) -> Workl
         if not first:
             raise InputError("the file is empty", "give an SWF log, a sacct dump or a Batsim workload", path=name)
         if first.startswith("<"):
+            if re.match("(?i)<(?:!doctype )?html", first):
+                raise InputError("this is a web page, not a workload", "download the file itself", path=name, line=1)
             raise InputError(
                 "this is XML, not a workload", "give a SimGrid platform with --platform", path=name, line=1
             )
@@ -101,4 +103,4 @@ def _is_swf(first: str, head: str, options: SacctOptions) -> bool:
         return True
     if options.columns or "|" in first or _TIME_OF_DAY.search(first):
         return False
-    return bool(_SWF_LINE.match(first) or re.search(r"^; *\w+:|^[ \t]*\d+([ \t]+-?\d+){17}", head, re.MULTILINE))
+    return bool(_SWF_LINE.match(first) or re.search(r"^; *\w+:|^[ \t]*\d+([ \t,;]+-?[\d.]+){17}", head, re.MULTILINE))

@@ -64,7 +64,8 @@ def _resolve(inner: str, columns: Sequence[str], outputs: int) -> Value | Output
     name = inner.rstrip("/.").strip()
     if re.fullmatch(r"[\w .-]+", name) and name not in _AWK_WORDS and not name.isdigit():
         swapped = (column for column in known if len(name) > 2 and sorted(column.casefold()) == sorted(name.casefold()))
-        if match := nearest(name, known, cutoff=0.74) or next(swapped, None):
+        with_unit = (column for column in known if re.split(r" ?[(\[]", column)[0].casefold() == name.casefold())
+        if match := nearest(name, known, cutoff=0.74) or next(swapped, None) or next(with_unit, None):
             raise InputError(f"{{{inner}}} names no column", f"did you mean {{{match}}}?")
     return None
 

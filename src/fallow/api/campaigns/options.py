@@ -1,6 +1,7 @@
 """Everything that a user can say about a campaign, on the command line, in a file or from Python."""
 
 import dataclasses
+import logging
 import os
 import signal
 from collections.abc import Iterable, Mapping, Sequence
@@ -91,12 +92,18 @@ class CampaignOptions:
         spellings = {name.replace("_", "-"): name for name in _NAMES} | {name: name for name in _NAMES}
         file.refuse_unknown_keys(file.data, spellings)
         given: dict[str, Any] = {}
-        for key, value in file.data.items():
+        for key, value in file.as_typed(file.data).items():
             try:
                 _CHECKS[spellings[key]](value)
             except InputError as error:
                 raise file.placed(InputError(f"{key}: {error.cause}", error.remedy), key) from None
             given[spellings[key]] = value
+        for table in ("product", "env"):
+            for key in spellings.keys() & given.get(table, {}).keys():
+                if not isinstance(given[table][key], list) and key not in given.get("command", ""):
+                    cause = f"{key} stands under [{table}], so it is not the option"
+                    warning = InputError(cause, "to set the option, move it above the first [table]")
+                    logging.getLogger("fallow").warning("%s", file.placed(warning, table, key))
         given = from_folder(folder, given)
         if given.get("protect") and not given["protect"].startswith("~"):
             given["protect"] = os.path.join(folder, given["protect"])

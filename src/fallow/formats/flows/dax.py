@@ -5,12 +5,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fallow.formats.key_case import Spellings
 from fallow.formats.xml import walk_xml
 from fallow.model.errors import InputError
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 
 _JOB_TAGS = ("job", "dag", "dax")
 _STREAM_LINKS = {"stdin": "input", "stdout": "output", "stderr": "output"}
+_ATTRIBUTES = Spellings("id name runtime cores ref key file link size")
 _LARGEST = 1e18
 
 
@@ -63,6 +65,7 @@ class _Reader:
 
     def visit(self, tag: str, attributes: dict[str, str], around: Sequence[str], line: int) -> None:
         self._text_key = ""
+        tag, around, attributes = tag.lower(), [*map(str.lower, around)], _ATTRIBUTES.keys_in(attributes)
         if not around:
             if tag != "adag":
                 raise InputError(f"this XML starts with <{tag}>, not with a DAX's <adag>", "give WfFormat, DAX or TOML")
@@ -81,10 +84,10 @@ class _Reader:
                 self.parents.setdefault(self._child, []).append(name)
 
     def _visit_in_job(self, tag: str, attributes: dict[str, str], parent: str) -> None:
-        job, key = self.jobs[-1], attributes.get("key", "")
+        job, key = self.jobs[-1], attributes.get("key", "").lower()
         if tag in ("uses", *_STREAM_LINKS) and parent in _JOB_TAGS:
             name = attributes.get("name") or _required(tag, attributes, "file")
-            link = _STREAM_LINKS.get(tag, attributes.get("link"))
+            link = _STREAM_LINKS.get(tag, attributes.get("link", "").strip().lower())
             if link in ("input", "inout"):
                 job.inputs.append(name)
             self._output = name if link in ("output", "inout") else ""

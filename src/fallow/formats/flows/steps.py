@@ -107,8 +107,8 @@ def flow_in(file: TomlFile) -> Flow:
             if key not in table:
                 cause = f"the task {table['name']!r} has no run" if "name" in table else "a task has no name"
                 raise file.placed(InputError(cause, f'add a line like {key} = "{example}"'), "task", position)
-        steps.append(Step(**table))
-    rest = {key: value for key, value in file.data.items() if key != "task"}
+        steps.append(Step(**file.as_typed(table, "task", position)))
+    rest = {key: value for key, value in file.as_typed(file.data).items() if key != "task"}
     folder = os.path.dirname(os.path.abspath(file.path)) if os.path.isfile(file.path) else None
     return Flow(steps, folder=folder, file=file, **rest)
 

@@ -6,20 +6,26 @@ import re
 from typing import Any
 
 from fallow.formats.json import parse_json
+from fallow.formats.key_case import Spellings
 from fallow.model.errors import InputError
 from fallow.model.workflow import FlowTask, Workflow, build_workflow
 
 _VERSIONS = ("1.4", "1.5", "1.6")
 _NUMBERED = re.compile(r"_(?:ID)?\d+$")
+_KEYS = Spellings(
+    "name schemaVersion workflow specification execution tasks files id parents children inputFiles outputFiles link"
+    " size sizeInBytes runtime runtimeInSeconds cores coreCount command category"
+)
 _LARGEST = 1e18
 
 
 def read_wfformat(text: str, path: str, default_name: str) -> Workflow:
     document = parse_json(text, path)
-    body = document.get("workflow") if isinstance(document, dict) else None
+    document = _KEYS.keys_in(document) if isinstance(document, dict) else {}
+    body = document.get("workflow")
     if not isinstance(body, dict):
         raise InputError('this JSON has no "workflow" object', "give WfFormat, DAX or TOML", path=path, line=1)
-    name = document.get("name")
+    body, name = _KEYS.keys_in(body), document.get("name")
     name = name if isinstance(name, str) and name else default_name
     reader = _Reader(text)
     try:
@@ -79,8 +85,8 @@ class _Reader:
         for name, entry, after in zip(names, entries, self._parents(names, entries), strict=True):
             self.near = name
             files = _objects(entry, "files")
-            inputs = tuple(self._name(file, "name", "id") for file in files if file.get("link") == "input")
-            written = [file for file in files if file.get("link") == "output"]
+            inputs = tuple(self._name(file, "name", "id") for file in files if str(file.get("link")).lower() == "input")
+            written = [file for file in files if str(file.get("link")).lower() == "output"]
             outputs = tuple(self._name(file, "name", "id") for file in written)
             self.near = name
             tasks.append(_task(name, entry, after, inputs, outputs, tuple(map(_size_bytes, written))))
@@ -147,14 +153,14 @@ def _object(entry: dict[str, Any], key: str) -> dict[str, Any]:
     value = entry.get(key) or {}
     if not isinstance(value, dict):
         raise InputError(f'"{key}" is not an object', "write it as WfFormat has it")
-    return value
+    return _KEYS.keys_in(value)
 
 
 def _objects(entry: dict[str, Any], key: str) -> list[dict[str, Any]]:
     value = entry.get(key) or []
     if not isinstance(value, list) or not all(isinstance(member, dict) for member in value):
         raise InputError(f'"{key}" is not a list of objects', "write it as WfFormat has it")
-    return value
+    return [*map(_KEYS.keys_in, value)]
 
 
 def _texts(entry: dict[str, Any], key: str) -> tuple[str, ...]:

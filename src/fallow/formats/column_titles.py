@@ -1,0 +1,40 @@
+"""The units that people put in a column's title: `Time (min)`, `price_eur_mwh`, `kgCO2/MWh`."""
+
+import re
+
+_SECONDS_BY_UNIT = {
+    "ns": 1e-9,
+    **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
+_KWH_BY_PREFIX = {"": 0.001, "k": 1.0, "m": 1e3, "g": 1e6}
+# In the currency's main unit, or in grams.
+_AMOUNT_BY_UNIT = {
+    **dict.fromkeys(("c", "ct", "cts", "cent", "cents", "p", "pence", "øre", "öre"), 0.01),
+    **dict.fromkeys(("lb", "lbs"), 453.59237),
+    "kg": 1e3,
+    **dict.fromkeys(("t", "tonne", "tonnes"), 1e6),
+}
+
+
+def words_of(title: str) -> list[str]:
+    """`Time (s)` and `time_s` alike."""
+    return re.findall(r"[^\W_]+", title.casefold()) or [""]
+
+
+def time_unit_s(title: str) -> float | None:
+    return _SECONDS_BY_UNIT.get(words_of(title)[-1])
+
+
+def factor_to_per_kwh(title: str) -> float:
+    """What turns the column's numbers into the price of a kWh, or its grams of CO2."""
+    words = words_of(re.sub("(?i)co[2₂](?:eq?)?", " ", title).replace("¢", " ct "))
+    for position, word in enumerate(words):
+        if energy := re.fullmatch("([kmg]?)wh", word):
+            amounts = (_AMOUNT_BY_UNIT[it] for it in reversed(words[:position]) if it in _AMOUNT_BY_UNIT)
+            return next(amounts, 1.0) / _KWH_BY_PREFIX[energy[1]]
+    return 0.01 if words[-1] in ("ct", "cents", "pence") else 1.0

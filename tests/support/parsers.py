@@ -198,12 +198,12 @@ PARSERS = {
     "lines": Parser(lambda path: _rows(from_lines(path)), ["a b\n\né\n"]),
     "table": Parser(
         lambda path: _rows(from_table(path, ["a", "seed", ""], decimal_comma="convert")),
-        ['Title\na;seed;note\n0,5;1;"x;\n""y"""\n2;7;z\n', 'sep=,\na, seed\n1, " 2 "\n3, 4\n'],
+        ['Title\na;seed;note\n0,5;1;"x;\n""y"""\n2;7;z\n', 'sep=,\na, seed\n1, " 2 "\n3, 4\n', '# a seed\n1  "x y"\n\n2 3\n'],
     ),
-    "durations": Parser(read_durations, ["90\n10m # long\n01:30:00\n"]),
+    "durations": Parser(read_durations, ["time (min)\n90\n1,5\n10m # long\n01:30:00\n"]),
     "recording": Parser(lambda path: read_recording(path, {}), ["time (min);u;y\n0;1;0,5\n1;2;NA\n2;2;1.500,5\n"]),
-    "tariff": Parser(lambda path: read_tariff(path, "price", 0), ["time,price\n1h,2\n2024-03-13T12:30:00+01:00,-0.5\n"]),
-    "swf": Parser(_workload, [_SWF]),
+    "tariff": Parser(lambda path: read_tariff(path, "price", 0), ["time,price\n1h,2\n2024-03-13T12:30:00+01:00,-0.5\n", "date;time;price (ct/kWh)\n14.03.2024;06:00;1,5\n13.03.2024;22:00;2\n", "hour price\n20240313 1\n"]),
+    "swf": Parser(_workload, [_SWF, "Title\n" + _SWF.replace(" ", ",")]),
     "sacct": Parser(
         _workload,
         [
@@ -220,14 +220,14 @@ PARSERS = {
         lambda path: read_platform(path)[0].nodes,
         [_SIMGRID, *(_TOPOLOGY.format(*it) for it in (("TORUS", "2,2"), ("FAT_TREE", "2;2,2;1,2;1,1"), ("DRAGONFLY", "1,1;1,1;2,1;2")))],
     ),
-    "mpi trace": Parser(_trace, ["0 init\n0 compute 1e6\n0 isend 1 1 100 6\n0 wait 0 1 1\n0 gatherv 1 1 1 0 0\n"]),
+    "mpi trace": Parser(_trace, ["0 init\n0 compute 1e6\n0 isend 1 1 100 6\n0 wait 0 1 1\n1 gatherv 1 1 1 0 0\n"]),
     "dax": Parser(_workflow, [_DAX], opens_others=True),
     "wfformat": Parser(_workflow, [json.dumps(_WFFORMAT), json.dumps(_OLD_WFFORMAT)], opens_others=True),
     "flow": Parser(_workflow, [_FLOW], opens_others=True),
     "scenario": Parser(lambda path: load_scenario(path).resolved(), [_SCENARIO]),
     "campaign": Parser(
         lambda path: CampaignOptions.from_file(path).checked(),
-        ['command = "x {}"\nparams = "p"\ncores = 2\nweight = 0.5\nmemory = "1G"\ncheckpoint = "USR1"\nenv = { A = 3 }\n[on.big]\ncores = 1\n'],
+        ['command = "x {}"\nparams = "p"\ncores = 2\nweight = 0.5\nmemory = "1G"\ncheckpoint = "USR1"\nenv = { A = 3.10 }\n[on.big]\ncores = 1\n'],
     ),
     "site": Parser(lambda path: read_site(str(path)), ['[limits]\nmax_running_tasks = 10\nstop = "why"\n[defaults]\ncycle = "5s"\noptions = "-a b"\n']),
     "jdl": Parser(_jdl, ["/* note */\n" + json.dumps(_JDL), '{"name": 1, "nb_jobs": 3, "exec_file": "x", "clusters": {"a": {}}}'], opens_others=True),

@@ -3,7 +3,7 @@
 import math
 import sys
 
-STEPS = 200_000
+STEPS = 40_000
 rate, x = float(sys.argv[1]), float(sys.argv[2])
 total = 0.0
 for _ in range(STEPS):

@@ -51,12 +51,13 @@ def leaves(command, title):
 
 def value_word(parameter):
     choices = "|".join(str(getattr(it, "value", it)) for it in getattr(parameter.type, "choices", ()))
-    return parameter.metavar or choices or parameter.name.upper()
+    word = parameter.metavar or choices or parameter.name.upper()
+    return re.sub(r"^\[(.*)\](\.\.\.)?$", r"\1\2", word)
 
 
 def parameter_row(parameter):
     if parameter.param_type_name == "argument":
-        written = value_word(parameter).strip("[]")
+        written = value_word(parameter)
     else:
         written = ", ".join(parameter.opts) + ("" if parameter.is_flag else f" {value_word(parameter)}")
     default = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
@@ -69,7 +70,7 @@ def parameter_row(parameter):
 def command_section(title, command, rows_by_title):
     shown = [it for it in command.params if not it.hidden]
     arguments = [it for it in shown if it.param_type_name == "argument"]
-    words = [value_word(it) if it.required else f"[{value_word(it).strip('[]')}]" for it in arguments]
+    words = [value_word(it) if it.required else f"[{value_word(it)}]" for it in arguments]
     options = [it for it in shown if it not in arguments]
     takes_json = any(it.opts == ["--json"] and it.help.startswith("Print one JSON") for it in options)
     rows = [parameter_row(it) for it in options if not (takes_json and it.opts == ["--json"])]

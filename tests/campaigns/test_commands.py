@@ -195,3 +195,20 @@ def test_a_local_campaign_does_not_move_to_a_login_node_by_a_retry(local):
     local.env["FALLOW_LOGIN_NODE"] = "yes"
     assert "login node" in local.fallow("retry", "c", env=on_another_host(local) | {"SLURM_JOB_ID": ""}, status=2).said
     assert "another command" in local.fallow("run", ": {}", "--range", "1-1", "--name", "c", "--dry-run", status=2).said
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "said"), [("closed pipe", 0, ""), ("/dev/full", 2, "No space left on device")]
+)
+def test_results_that_cannot_be_delivered_end_without_an_ignored_exception(local, target, status, said):
+    reader, pipe = os.pipe()
+    os.close(reader)
+    buffered = {name: value for name, value in local.env.items() if name != "PYTHONUNBUFFERED"}
+    with open(pipe, "w") as closed, open("/dev/full", "w") as full:
+        stdout = full if target == "/dev/full" else closed
+        done = subprocess.run(
+            [*FALLOW, "cluster", "list"], env=buffered, stdout=stdout, stderr=subprocess.PIPE, text=True
+        )
+
+    assert done.returncode == status
+    assert said in done.stderr and "Exception" not in done.stderr

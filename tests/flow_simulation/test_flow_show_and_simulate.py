@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import sys
 
@@ -92,6 +93,8 @@ def test_a_stream_gets_a_report(flow, tmp_path):
     assert "Deadlines missed  1 of 2" in out
     page = (tmp_path / "run" / "report.html").read_text()
     assert all(title in page for title in ("Gantt chart", "Nodes held", "Data moved", "missed by"))
+    text = re.sub(r"(<[^>]*>|\s)+", " ", page)
+    assert all(it in text for it in ("--startup 5s", "--fail 1@660s", "--arrive 0s, 600s", "--elastic yes"))
     with open(tmp_path / "run" / "tasks.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["task"] for row in rows if row["outcome"] == "lost"] == ["slow"]

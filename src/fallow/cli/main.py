@@ -15,7 +15,6 @@ def _dispatch(arguments: list[str]) -> None:
         from fallow.cli.status import print_status
 
         print_status(words[0] if words else None, "--json" in arguments)
-        sys.stdout.flush()
     elif arguments[:1] == ["deadline"]:
         # Its start-up counts against the deadline, so the other commands are not loaded.
         from fallow.cli import deadline
@@ -25,6 +24,16 @@ def _dispatch(arguments: list[str]) -> None:
         from fallow.cli.commands import app
 
         app(arguments, prog_name="fallow")
+
+
+def _flush_results() -> None:
+    """Here and not at exit, where Python would report a failure as an ignored exception."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
 
 
 def main() -> None:
@@ -38,7 +47,10 @@ def main() -> None:
     # Without a home folder it uses a temporary cache, and says so at length.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        _dispatch(sys.argv[1:])
+        try:
+            _dispatch(sys.argv[1:])
+        finally:
+            _flush_results()
     except FallowError as error:
         say(f"fallow: {error}")
         sys.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
@@ -50,8 +62,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # The reader has seen enough, as `head` does.
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
         say(f"fallow: {place}{error.strerror or error}; check the path, its permissions and the free space")

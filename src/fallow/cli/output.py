@@ -16,6 +16,9 @@ EXIT_INTERRUPTED = 130
 
 def say(message: str) -> None:
     """A message for the person, on standard error."""
+    # Where both streams go to one log, it must not overtake the results. Their own errors show at the next write.
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
     print(printable(message), file=sys.stderr, flush=True)
 
 

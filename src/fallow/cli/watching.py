@@ -16,10 +16,24 @@ from fallow.cli.campaign_text import conclude
 from fallow.cli.output import say, show, show_json
 from fallow.cli.status import print_status, time_cell
 from fallow.model.printable import one_line, printable
+from fallow.model.status import TaskStatus
 from fallow.model.units import format_size
 
 app = typer.Typer()
 _PANEL = "Watch campaigns"
+_ROWS_MEASURED = 1000
+# Each with its alignment.
+_TASK_COLUMNS = {
+    "ID": ">",
+    "TASK": "<",
+    "STATE": "<",
+    "EXIT": ">",
+    "ATTEMPTS": ">",
+    "TIME": ">",
+    "MEMORY": ">",
+    "WHERE": "<",
+    "CAUSE": "<",
+}
 _LABEL_END = 20
 
 
@@ -64,17 +78,29 @@ def tasks(
         sys.stdout.writelines(",\n" * bool(n) + json.dumps(msgspec.to_builtins(task)) for n, task in enumerate(found))
         sys.stdout.write("]\n")
         return
-    labelled = ((task, task.name or _clipped(one_line(label))) for task, label in results.labelled_tasks(name, state))
-    first = list(itertools.islice(labelled, 1000))
-    width = max((len(label) for _, label in first), default=0)
-    row = "{:>8}  " + f"{{label:<{max(width, 4)}}}  " + "{:<9}  {:>4}  {:>8}  {:>7}  {:>7}  {:<16}  {}"
-    show(row.format("ID", "STATE", "EXIT", "ATTEMPTS", "TIME", "MEMORY", "WHERE", "CAUSE", label="TASK"))
-    for task, label in itertools.chain(first, labelled):
-        exit_code = "" if task.exit_code is None else task.exit_code
-        memory = format_size(task.peak_memory_bytes) if task.peak_memory_bytes else ""
-        where = "/".join(filter(None, (task.cluster, task.node)))
-        cells = (task.id, task.state, exit_code, task.attempts, time_cell(task.run_s), memory, where, task.cause or "")
-        show(one_line(row.format(*cells, label=label)).rstrip())
+    rows = itertools.starmap(_task_cells, results.labelled_tasks(name, state))
+    # The first rows set the widths, so that millions need not be held.
+    first = [list(_TASK_COLUMNS), *itertools.islice(rows, _ROWS_MEASURED)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    if len(first) > _ROWS_MEASURED:
+        widths = list(map(max, widths, (8, 0, 9, 0, 0, 7, 7, 16, 0)))
+    row = "  ".join(f"{{:{side}{width}}}" for side, width in zip(_TASK_COLUMNS.values(), widths, strict=True))
+    for cells in itertools.chain(first, rows):
+        show(row.format(*cells).rstrip())
+
+
+def _task_cells(task: TaskStatus, label: str) -> list[str]:
+    return [
+        str(task.id),
+        one_line(task.name) if task.name else _clipped(one_line(label)),
+        task.state,
+        "" if task.exit_code is None else str(task.exit_code),
+        str(task.attempts),
+        time_cell(task.run_s),
+        format_size(task.peak_memory_bytes) if task.peak_memory_bytes else "",
+        one_line("/".join(filter(None, (task.cluster, task.node)))),
+        one_line(task.cause or ""),
+    ]
 
 
 def _clipped(label: str) -> str:

@@ -1,5 +1,6 @@
 """The report on one or several simulations."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -137,4 +138,9 @@ def setting_rows(runs: Sequence[SavedRun]) -> list[list[str]]:
 
 
 def _settings(runs: Sequence[SavedRun]) -> list[dict[str, str]]:
-    return [{name: str(value) for name, value in run.settings.items()} for run in runs]
+    return [{name: _as_written(value) for name, value in run.settings.items()} for run in runs]
+
+
+def _as_written(value: object) -> str:
+    """As a scenario spells it, but for a text's quotes."""
+    return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, bool | list) else str(value)

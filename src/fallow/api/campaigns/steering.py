@@ -34,6 +34,7 @@ log = logging.getLogger("fallow")
 
 # How long a command waits to see its effect. The request stands in any case.
 _ANSWER_S = 10.0
+_TAKE_UP_S = 3.0
 _REVISABLE = (
     *("on", "input", "deadline"),
     *("cluster", "fallback", "cores", "gpus", "memory", "max_memory", "time", "expect", "retries", "slots"),
@@ -44,8 +45,7 @@ _REVISABLE = (
 
 def submit(options: CampaignOptions) -> CampaignStatus:
     """Store the campaign, see that a driver takes it up, and return. A name in use resumes that campaign."""
-    home, spec = _accept(options)
-    return ask(home, spec, "resume", answer_s=3.0)
+    return hand_over(*_accept(options), "resume")
 
 
 def run(options: CampaignOptions, *, on_progress: OnProgress | None = None) -> CampaignStatus:
@@ -195,7 +195,21 @@ def _revise_and_ask(name: str, action: Literal["resume", "retry", "revise"], cha
     return ask(home, spec, action)
 
 
-def ask(home: Home, spec: CampaignSpec, action: Any, answer_s: float = _ANSWER_S, task: int = 0) -> CampaignStatus:
+def hand_over(home: Home, spec: CampaignSpec, action: Literal["resume", "retry", "revise"]) -> CampaignStatus:
+    """For work that was just accepted. It is safe already, so a driver that is still starting is no cause to warn."""
+    return _send_and_watch(home, spec, action, _TAKE_UP_S)[0]
+
+
+def ask(home: Home, spec: CampaignSpec, action: Any, task: int = 0) -> CampaignStatus:
+    status, is_taken = _send_and_watch(home, spec, action, _ANSWER_S, task)
+    if not is_taken:
+        log.warning("the driver is slow to answer; the request is stored, and will be carried out")
+    return status
+
+
+def _send_and_watch(
+    home: Home, spec: CampaignSpec, action: Any, answer_s: float, task: int = 0
+) -> tuple[CampaignStatus, bool]:
     request = requests.send(home, Request(action, spec.name, spec.id, task))
     driving.ensure_driver(home, spec)
     deadline_s = time.monotonic() + answer_s
@@ -206,8 +220,5 @@ def ask(home: Home, spec: CampaignSpec, action: Any, answer_s: float = _ANSWER_S
             action in ("stop", "cancel") and status.driver is not None and (status.tasks.running or status.jobs)
         )
         if (is_taken and not is_stopping) or time.monotonic() > deadline_s:
-            break
+            return status, is_taken
         time.sleep(0.02)
-    if not is_taken:
-        log.warning("the driver is slow to answer; the request is stored, and will be carried out")
-    return status

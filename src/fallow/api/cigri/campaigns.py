@@ -24,7 +24,6 @@ from fallow.store.task_list import TaskList
 log = logging.getLogger("fallow")
 
 _STATES = {"running": "in_treatment", "waiting": "in_treatment", "done": "terminated", "failed": "terminated"}
-_ANSWER_S = 3.0
 
 
 def submit(text: str, source: str = "the description", folder: str | None = None, *, base: str = "") -> Document:
@@ -33,7 +32,7 @@ def submit(text: str, source: str = "the description", folder: str | None = None
     jdl = Jdl(text, source, folder or os.getcwd(), warnings.append)
     with translated(home, {"jdl": jdl}, site, warnings.append) as given:
         spec = accepting.accept(home, given, site, warnings.append)
-    status = steering.ask(home, spec, "resume", _ANSWER_S)
+    status = steering.hand_over(home, spec, "resume")
     return _summary(home, spec, status, base) | {"warnings": warnings}
 
 
@@ -47,7 +46,7 @@ def add_tasks(number: int, text: str, source: str = "the tasks", *, base: str = 
     stored = ((None, row[0]) for row in TaskList(home.campaigns / spec.name, spec.parts).rows())
     lines = (line for _, line in with_unique_names(itertools.chain(stored, added), source))
     spec = accepting.revise(home, spec.name, {}, read_site(site_file()), log.warning, from_values(lines))
-    return _summary(home, spec, steering.ask(home, spec, "revise", _ANSWER_S), base)
+    return _summary(home, spec, steering.hand_over(home, spec, "revise"), base)
 
 
 def unfinished(*, base: str = "") -> Document:

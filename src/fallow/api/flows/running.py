@@ -56,7 +56,7 @@ def run_flow(flow: Flow | PathLike, *, on_progress: OnProgress | None = None, **
 def submit_flow(flow: Flow | PathLike, **options: Any) -> CampaignStatus:
     """Like `run_flow`, but return as soon as a driver has taken it up."""
     home, spec, _ = accept_flow(flow, options)
-    return steering.ask(home, spec, "retry", answer_s=3.0)
+    return steering.hand_over(home, spec, "retry")
 
 
 def preview_flow(flow: Flow | PathLike, **options: Any) -> list[PlannedTask]:

@@ -7,7 +7,7 @@ from typing import Any
 from fallow.formats.flows.folder import SIMULATE_AGAIN, SavedFlowRun, read_flow_folder
 from fallow.formats.writing import replacing
 from fallow.model.errors import InputError
-from fallow.model.units import format_duration
+from fallow.model.units import format_duration, format_size
 from fallow.report.drawing import house_style, save_plot, zoomed
 from fallow.report.flows.metrics import flow_figures
 from fallow.report.flows.plots import draw_data_moved, draw_flow_gantt, draw_nodes_held
@@ -15,6 +15,17 @@ from fallow.report.page import Page, side_by_side
 from fallow.report.runs import run_names
 
 _MOST_WORKFLOWS_LISTED = 200
+# The saved settings whose flag is not their own name without its unit.
+_FLAGS = {
+    "cores_per_node": "cores",
+    "bandwidth_bytes_per_s": "bandwidth",
+    "run_time_spread": "noise",
+    "mean_time_to_failure_s": "mtbf",
+    "failures": "fail",
+    "is_elastic": "elastic",
+    "arrivals_s": "arrive",
+    "mean_gap_s": "every",
+}
 _SECTIONS = (
     ("gantt", "Gantt chart", "Each core's tasks. A new node takes the row of one that has gone.", draw_flow_gantt),
     (
@@ -86,9 +97,29 @@ def write_flow_page(
             page.heading(f"Workflows: {run.name}" if is_comparison else "Workflows")
             _list_workflows(page, run.result["workflows"])
     page.heading("Settings")
-    page.table(header, side_by_side([{key: str(value) for key, value in run.settings.items()} for run in runs]))
+    page.table(header, side_by_side([_as_flags(run.settings) for run in runs]))
     with replacing(path) as file:
         file.write(page.html())
+
+
+def _as_flags(settings: dict[str, Any]) -> dict[str, str]:
+    """Under the names and in the units of `fallow flow simulate`."""
+    return {f"--{_FLAGS.get(key, key.removesuffix('_s'))}": _as_typed(key, value) for key, value in settings.items()}
+
+
+def _as_typed(key: str, value: object) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case [int() | float() as at_s, int() as node] if key == "failure":
+            return f"{node}@{at_s:.10g}s"
+        case [*values]:
+            return ", ".join(_as_typed("failure" if key == "failures" else key, it) for it in values)
+        case int() | float() if key.endswith("_per_s"):
+            return f"{format_size(value)}/s"
+        case int() | float() if key.endswith("_s"):
+            return f"{value:.10g}s"
+    return str(value)
 
 
 def _list_workflows(page: Page, workflows: list[dict[str, Any]]) -> None:

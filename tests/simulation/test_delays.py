@@ -114,6 +114,14 @@ def test_slurm_backfills_once_a_period_and_keeps_whole_nodes_for_a_waiting_job()
     assert under("easy") == [0, 200, 2, 3]
 
 
+@pytest.mark.parametrize(("other_end_s", "start_s"), [(140, 30), (150, 110)])
+def test_slurm_plans_a_waiting_job_after_ends_that_lie_close_together(other_end_s, start_s):
+    # Job 3 could start at 100 s. Only if it is planned for 140 s is there time before it for job 4.
+    log = swf(4, (0, 2, other_end_s, other_end_s), (0, 1, 100, 100), (1, 2, 10, 10), (2, 1, 70, 70))
+
+    assert starts(log, {"scheduler.policy": "slurm"})[3] == start_s
+
+
 def test_slurm_puts_a_job_on_the_fullest_node_that_holds_it():
     log = swf(8, (0, 1, 50, 50), (1, 4, 5, 5), (10, 4, 50, 50), (11, 2, 5, 5), (70, 6, 5, 5))
 

@@ -140,9 +140,13 @@ class CorePlan(Plan):
         stop = self._split(end_s) if end_s < inf else len(self.free)
         self.free[first:stop] = [mask & ~cores for mask in self.free[first:stop]]
 
-    def earliest(self, job: Job, first: int = 0, pick: Pick = lowest_bits) -> Slot:
+    def earliest(self, job: Job, first: int = 0) -> Slot:
         start_s, eligible = self._first_gap(job, first)
-        return start_s, pick(eligible, job.cores)
+        return start_s, lowest_bits(eligible, job.cores)
+
+    def gap_for(self, job: Job, not_before_s: float) -> Slot:
+        """With all the cores that it could take."""
+        return self._first_gap(job, self._split(not_before_s))
 
     def rebook(self, job: Job, slot: Slot) -> Slot:
         old_s, held = slot

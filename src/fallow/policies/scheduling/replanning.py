@@ -14,6 +14,8 @@ from fallow.policies.scheduling.scheduler import Scheduler
 
 # How far down the queue a pass looks: the default of Slurm's bf_max_job_test.
 _DEPTH = 500
+# How precisely Slurm first looks at the ends of running jobs. See its bf_window_linear.
+_FIRST_WINDOW_S = 30.0
 
 
 class Oar(Scheduler):
@@ -62,10 +64,24 @@ class Slurm(Scheduler):
         return Decision(starts, self._backfill_s if self._backfill_s < inf else None)
 
     def _reserve_nodes(self, job: Job, plan: CorePlan, seen: Observation) -> None:
-        start_s, held = plan.earliest(job, pick=partial(_best_fit, seen.platform))
+        start_s, eligible = plan.gap_for(job, seen.now_s)
+        if (late_s := _last_of_its_window(start_s, [run.due_s for run in seen.running])) > start_s:
+            start_s, eligible = plan.gap_for(job, late_s)
         if start_s < inf:
+            held = _best_fit(seen.platform, eligible, job.cores)
             nodes = seen.platform.cores_of(seen.platform.count_by_node(CoreSet.of_mask(held)))
             plan.close(start_s - self.margin_s, start_s + job.requested_s + self.margin_s, nodes.mask())
+
+
+def _last_of_its_window(start_s: float, dues_s: list[float]) -> float:
+    """Slurm tries a waiting job after whole batches of ends, in windows that double."""
+    if not dues_s or not min(dues_s) <= start_s < max(dues_s):
+        return start_s
+    # The windows begin at the next multiple of the first one on the wall clock: on average, half of it later.
+    origin_s, window_s = min(dues_s) + _FIRST_WINDOW_S / 2, _FIRST_WINDOW_S
+    while origin_s + window_s < start_s:
+        window_s *= 2
+    return max(due_s for due_s in dues_s if due_s <= origin_s + window_s)
 
 
 def _best_fit(platform: Platform, eligible: int, count: int) -> int:

@@ -15,6 +15,7 @@ from fallow.live.deadline.instructions import EventCount
 from fallow.live.deadline.neighbours import Neighbours
 from fallow.model.deadline import DeadlineDecision, Mode
 from fallow.model.moments import parse_deadline
+from support.user import until
 
 SESSION = f"user.slice/user-{os.getuid()}.slice/session-1.scope"
 MANAGER = f"user.slice/user-{os.getuid()}.slice/user@{os.getuid()}.service"
@@ -264,3 +265,14 @@ def test_the_time_of_ended_children_is_counted_evenly_though_the_kernel_rounds_i
 
     assert totals_s[-1] == pytest.approx(0.5, abs=0.04)
     assert not seen_share or max(after - before for before, after in itertools.pairwise(totals_s)) < 0.002
+
+
+def test_the_guard_works_in_a_python_whose_posix_spawn_starts_no_session(tmp_path):
+    litter = tmp_path / "litter"
+    litter.touch()
+    code = "import os, sys; from fallow.live.deadline.guard import Guard; del os.posix_spawn; "
+    code += "Guard({}, None).tell('litter', sys.argv[1])"
+
+    subprocess.run([sys.executable, "-c", code, litter], check=True)
+
+    until(lambda: not litter.exists())

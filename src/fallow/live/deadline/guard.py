@@ -42,11 +42,25 @@ _DESCRIPTOR_BY_STREAM = {1: 4, 2: 5}
 _TETHER_DESCRIPTOR, _FIRST_FREE_DESCRIPTOR = 6, 10
 
 
+def _start_shell(descriptors: Mapping[int, int]) -> int:
+    """In a session of its own, which posix_spawn cannot give in a Python built for glibc 2.17, as conda's is."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        for to, source in descriptors.items():
+            os.dup2(source, to)
+        os.execve("/bin/sh", ["sh", "-c", _SCRIPT], {"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath})
+    finally:
+        os._exit(127)
+
+
 class Guard:
     def __init__(self, outputs: Mapping[int, int], tether: int | None) -> None:
         """`outputs` are the descriptors from which standard output (1) and error (2) are relayed.
 
-        Start it before the pacer adopts orphans, so that it is no part of the program's tree.
+        Start it before any thread, and before the pacer adopts orphans, so that it is no part of the program's tree.
         """
         heard, self._told = os.pipe()
         nothing = os.open(os.devnull, os.O_RDONLY)
@@ -54,14 +68,7 @@ class Guard:
         sources[_TETHER_DESCRIPTOR] = nothing if tether is None else tether
         # Out of the way first, or one could be overwritten before its turn.
         copies = {to: fcntl.fcntl(it, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE_DESCRIPTOR) for to, it in sources.items()}
-        pid = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", _SCRIPT],
-            {"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
-            file_actions=[(os.POSIX_SPAWN_DUP2, copy, to) for to, copy in copies.items()],
-            setsid=True,
-            setsigdef=[signal.SIGPIPE],
-        )
+        pid = _start_shell(copies)
         for descriptor in (heard, nothing, *copies.values()):
             os.close(descriptor)
         os.waitpid(pid, 0)

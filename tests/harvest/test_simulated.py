@@ -262,7 +262,7 @@ def test_a_users_controller_takes_parameters_follows_a_step_and_leaves_its_files
         ('duration = "1h"', "", "s.toml:9: this campaign has no duration"),
         ('"1h"', '"0s"', "s.toml:12: the duration must be above zero"),
         ('"1h"', '"1h"\ncores = 2', "s.toml:13: no node has 2 cores"),
-        ('duration = "1h"', 'durations = "own.py"', "own.py:2: 'from dataclasses import dataclass' is not a duration"),
+        ('duration = "1h"', 'durations = "own.py"', "own.py:5: '@dataclass' is not a duration"),
     ],
 )
 def test_bad_input_is_refused_at_its_line(old, new, message):

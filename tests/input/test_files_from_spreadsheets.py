@@ -92,7 +92,7 @@ def test_a_column_with_a_unit_is_a_near_miss():
     "text",
     [
         "time,price\n0,0.11\n21600,0.24\n",
-        "hour,price\n0,0.11\n6,0.24\n",
+        "Hour of day,price\n0,0.11\n6,0.24\n",
         "Time (min);Price (ct/kWh)\n0;11\n360;24\n",
         "time,Day-ahead price [EUR/MWh]\n00:00,110\n06:00,240\n",
         "time (h),price\n0s,€0.11\n06:00:00,0.24 €\n",
@@ -118,7 +118,7 @@ def test_a_recordings_times_in_the_unit_of_its_header(saved, rows):
     assert read_recording(saved(rows), {}).times == pytest.approx([60, 120])
 
 
-@pytest.mark.parametrize("text", ['Our runs\nduration\n"90",\n"0,5";\n', "Elapsed (min)\n1,5\n0.5s\n"])
+@pytest.mark.parametrize("text", ['Runs of the last days\n"90",\n"0,5";\n', "Elapsed (min)\n1,5\n0.5s\n"])
 def test_durations_from_a_spreadsheet(saved, text):
     assert read_durations(saved(text)) == [90, 0.5]
 
@@ -200,6 +200,11 @@ def test_a_tariffs_dates_in_any_spelling(saved, spelling, clock):
         (alphas, "n,alpha\n1,#REF!\n", "file:2: alpha is #REF!"),
         (read_durations, "1,200\n", "file:1: the comma in '1,200' could mark"),
         (lambda path: read_tariff(path, "price", 0), "time,price\n1,1\n3,1\n2,1\n", "file:4: .* not after"),
+        (
+            lambda path: read_tariff(path, "price", 0),
+            "time,price\n" + "".join(f"{hour},1\n" for hour in range(24)),
+            "file:3: the times go up by 1",
+        ),
         (read_toml, "a = True\n", "file:1: .* lower case"),
         (read_toml, "a = 1,5\n", "file:1: .* decimal point"),
         (read_toml, "a = 1\na = 2\n", "file:2: .* twice"),

@@ -27,7 +27,12 @@ def words_of(title: str) -> list[str]:
 
 
 def time_unit_s(title: str) -> float | None:
-    return _SECONDS_BY_UNIT.get(words_of(title)[-1])
+    """None if it names none. `Hour of day` counts hours, and `Runs of the last days` counts nothing."""
+    words = words_of(title)
+    if words[1:2] == ["of"] and words[0] in _SECONDS_BY_UNIT:
+        return _SECONDS_BY_UNIT[words[0]]
+    is_set_off = len(words) <= 2 or words[-2] == "in" or re.search(r"[(\[_,/] ?[^\W_]+[)\]]?$", title.strip())
+    return _SECONDS_BY_UNIT.get(words[-1]) if is_set_off and words[-2:-1] != ["of"] else None
 
 
 def factor_to_per_kwh(title: str) -> float:

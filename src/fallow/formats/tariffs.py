@@ -13,6 +13,7 @@ from fallow.model.limits import MAX_SERIES_LINES
 # A time from here on (1973) is a date.
 _FIRST_DATE_S = 1e8
 _DAY_S = 86400
+_FEWEST_NUMBERED_ROWS = 7
 _DAY_NUMBER = re.compile(r"[345]\d{4}(?:[.,]\d*)?")
 
 
@@ -66,4 +67,7 @@ def read_tariff(path: Source, what: str, epoch_s: float | None) -> tuple[tuple[f
         raise InputError(
             cause, "save dates as 2025-01-31T12:00:00, or name the column time_s", path=name, line=rows[0][0]
         )
+    if unit_s is None and len(steps) >= _FEWEST_NUMBERED_ROWS and steps[-1][0] - steps[0][0] == len(steps) - 1:
+        cause = "the times go up by 1, which would be a second"
+        raise InputError(cause, "give their unit in the header, as in time (h)", path=name, line=rows[1][0])
     return tuple(steps)

@@ -12,7 +12,7 @@ from scipy import stats
 
 from fallow import InputError
 from fallow.api.simulating.sweeps import parse_grid
-from fallow.report.sweep import Estimate, SweepRow
+from fallow.report.sweep import Estimate, SweepRow, SweepRun, axes_of, rows_of
 from fallow.report.sweep_document import pareto_front
 from fallow.simulation import simulate, sweep
 from simulation.support import fallow, write
@@ -141,3 +141,20 @@ def test_the_best_trade_offs_know_which_way_is_better(gain):
     rows = [SweepRow({}, 1, {"mean_wait_s": Estimate(x, None), gain: Estimate(y, None)}) for x, y in points]
 
     assert pareto_front(rows, "mean_wait_s", gain) == [rows[0], rows[2]]
+
+
+@pytest.mark.parametrize(
+    ("varied", "chosen", "axes"),
+    [
+        ("scheduler.policy", (None, None), ("mean_wait_s", "max_wait_s")),
+        ("harvest.controller", (None, None), ("harvest.wasted_share", "harvest.useful_share")),
+        ("campaign.1.tasks", ("harvest.useful_share", None), ("harvest.useful_share", "harvest.wasted_share")),
+        ("power.idle", (None, None), ("mean_wait_s", "energy.kwh")),
+        ("file_server.threads", (None, None), ("file_server.share_above_reference", "harvest.usage")),
+    ],
+)
+def test_the_default_axes_are_figures_that_the_varied_setting_moves(varied, chosen, axes):
+    scenario = {"generator": {"jobs": 2}, "campaign": [{"tasks": 1, "duration": "1m"}], "power": {"policy": "none"}}
+    result = simulate(scenario | ({"file_server": {"threads": 2}} if "file_server" in varied else {})).result
+
+    assert axes_of(rows_of([SweepRun({varied: "1"}, 1, result)]), chosen) == axes

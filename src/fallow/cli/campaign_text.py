@@ -72,8 +72,8 @@ def decisions_text(cycles: Sequence[Cycle], last: int) -> str:
         named = {"reference": cycle.reference, "output": cycle.output, "input": cycle.input, **cycle.signals}
         lines += [
             f"{when}  {cycle.cluster}, {cycle.controller}" + (f" ({len(run)} cycles alike)" if run[1:] else ""),
-            f"  saw:     {counted(cycle.total_cores, 'core')}: {cycle.normal_cores:,} taken, "
-            f"{cycle.idle_cores:,} idle, {cycle.running_cores:,} ours; {cycle.waiting_cores:,} more in the queue",
+            f"  saw:     {counted(cycle.total_cores, 'core')}: {cycle.normal_cores:,} normal, "
+            f"{cycle.running_cores:,} harvested, {cycle.idle_cores:,} idle; {cycle.waiting_cores:,} more in the queue",
             f"           tasks: {cycle.tasks_ready:,} could start, {sum(it.tasks_done for it in run):,} done, "
             f"{sum(it.tasks_preempted for it in run):,} preempted",
             f"  decided: {cycle.reason or 'the controller gave no reason'}",

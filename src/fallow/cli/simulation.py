@@ -91,8 +91,10 @@ def sweep(
     seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each point, from the scenario's seed on.")] = 1,
     settings: Settings = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the tables, the plot and the page.")] = Path("sweep"),
-    x: Annotated[str, typer.Option(metavar="METRIC", help="The plot's horizontal axis.")] = "mean_wait_s",
-    y: Annotated[str, typer.Option(metavar="METRIC", help="Its vertical axis.")] = "max_wait_s",
+    x: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="The plot's horizontal axis. Default: by what is varied.")
+    ] = None,
+    y: Annotated[str | None, typer.Option(metavar="METRIC", help="Its vertical axis.")] = None,
     plot_format: PlotFormat = "png",
     as_json: JsonFlag = False,
     *,
@@ -103,7 +105,7 @@ def sweep(
     from fallow.api.simulating import sweeps
     from fallow.cli import campaign_text
     from fallow.cli.progress import Progress
-    from fallow.report.sweep import PAGE_FILE, TABLE_FILE, readable_table
+    from fallow.report.sweep import PAGE_FILE, TABLE_FILE, axes_of, readable_table
 
     grid = sweeps.parse_grid(vary or [])
     try:
@@ -126,8 +128,7 @@ def sweep(
         rows = [row.document() for row in done.rows]
         show_json({"name": done.status.name, "state": done.status.state, "folder": str(out), "rows": rows})
     elif done.rows:
-        show_table(*readable_table(done.rows, (x, y)))
-    sys.stdout.flush()
+        show_table(*readable_table(done.rows, axes_of(done.rows, (x, y))))
     if done.rows:
         say(f"Wrote {out / TABLE_FILE} and {out / PAGE_FILE}")
     if done.status.state != "done":

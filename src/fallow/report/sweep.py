@@ -12,7 +12,18 @@ from fallow.report.metrics import metrics_of
 CONFIDENCE = 0.95
 TABLE_FILE, RUNS_FILE, PAGE_FILE = "sweep.csv", "runs.csv", "sweep.html"
 
-_HEADLINE_METRICS = ("mean_wait_s", "mean_bounded_slowdown", "utilisation", "makespan_s")
+# What a sweep shows, with its default axes first.
+_OF_JOBS = ("mean_wait_s", "max_wait_s", "mean_bounded_slowdown", "utilisation", "makespan_s")
+_OF_HARVEST = ("harvest.wasted_share", "harvest.useful_share", "harvest.net_share", "harvest.tasks_done")
+_OF_FILE_SERVER = ("file_server.share_above_reference", "harvest.usage", "file_server.mean_load", "harvest.tasks_done")
+_OF_POWER = ("mean_wait_s", "energy.kwh", "energy.jobs_waiting_for_boot", "energy.switches")
+_BY_SECTION = {
+    "harvest": (_OF_FILE_SERVER, _OF_HARVEST),
+    "campaign": (_OF_FILE_SERVER, _OF_HARVEST),
+    "file_server": (_OF_FILE_SERVER,),
+    "power": (_OF_POWER,),
+    "node_power": (_OF_POWER,),
+}
 
 
 @dataclass(frozen=True)
@@ -76,8 +87,20 @@ def rows_of(runs: Sequence[SweepRun]) -> list[SweepRow]:
     ]
 
 
+def headline_metrics(rows: Sequence[SweepRow]) -> tuple[str, ...]:
+    """Those that the first varied setting bears on. Harvesting, for one, changes no normal job's wait."""
+    section = next(iter(rows[0].point), "").partition(".")[0]
+    return next((it for it in _BY_SECTION.get(section, ()) if rows[0].estimates.keys() >= set(it)), _OF_JOBS)
+
+
+def axes_of(rows: Sequence[SweepRow], chosen: tuple[str | None, str | None]) -> tuple[str, str]:
+    x, y = chosen
+    first, second, *_ = headline_metrics(rows)
+    return x or (second if y == first else first), y or (first if x == second else second)
+
+
 def readable_table(rows: Sequence[SweepRow], axes: tuple[str, str]) -> tuple[list[str], list[list[str]]]:
-    names = list(dict.fromkeys((*axes, *_HEADLINE_METRICS)))
+    names = list(dict.fromkeys((*axes, *headline_metrics(rows))))
     body = [[*row.point.values(), str(row.runs), *(_readable(n, row.estimates[n]) for n in names)] for row in rows]
     return [*rows[0].point, "runs", *names], body
 

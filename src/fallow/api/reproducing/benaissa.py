@@ -39,7 +39,13 @@ def reproduce(given: Given) -> Reproduction:
     stream = FlowStream(count=max(12, len(workflows)), mean_gap_s=100)
     # The quickest first, so that a workflow too wide for the nodes is refused at once.
     batches = _batches(workflows, stream)
-    found = queue_pi(given) + batches + _locality(workflows) + _loops(workflows, stream)
+    # The two experiments on workflows that follow count as a run each.
+    runs = len(_DAYS_BY_LENGTH) * max(1, len(given.traces)) * len(_CONTROLLERS) + 2
+    found = queue_pi(replace(given, on_progress=lambda done, _: given.on_progress(done, runs))) + batches
+    given.on_progress(runs - 2, runs)
+    found += _locality(workflows)
+    given.on_progress(runs - 1, runs)
+    found += _loops(workflows, stream)
     found.differences.append("The report measures nothing on workflows. The platforms and the arrivals are fallow's.")
     if not given.workflows:
         found.differences.append(
@@ -56,8 +62,10 @@ def queue_pi(given: Given) -> Reproduction:
         for window in windows_of(given.traces, days, MOST_HARVESTED_CORES)
     ]
     rows, gains = [Row("Unknown tasks", PUBLISHED, [*[None] * len(_CONTROLLERS), _PUBLISHED_GAIN])], []
-    for window, length in given.each(cases):
-        usage = {name: harvested(window, name, length)["usage"] for name in _CONTROLLERS}
+    runs = given.each(list(product(cases, _CONTROLLERS)))
+    usages = (harvested(window, name, length)["usage"] for (window, length), name in runs)
+    for window, length in cases:
+        usage = {name: next(usages) for name in _CONTROLLERS}
         gains.append(usage["queue-pi"] / usage["tap"] - 1 if usage["tap"] else 0.0)
         rows.append(Row(f"{length} tasks, {window.name}", OURS, [*usage.values(), gains[-1]]))
     columns = [*(Column(name, name) for name in _CONTROLLERS), Column("gain", "PI over tap", "{:+.1%}")]

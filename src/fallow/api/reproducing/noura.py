@@ -108,7 +108,7 @@ def closed_loop(given: Given) -> Reproduction:
     )
     found.claims.append(
         Claim(
-            "feed-forward from the Gantt chart would keep tasks from being killed",
+            "feed-forward from the Gantt chart would lessen what kills waste",
             "chapter 5",
             with_it < without,
             f"Over these runs, kills waste {with_it:,.0f} core-hours with it and {without:,.0f} without"

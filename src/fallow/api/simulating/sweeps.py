@@ -29,7 +29,7 @@ from fallow.model.errors import InputError, unknown_name
 from fallow.model.limits import MAX_RUNS
 from fallow.model.status import CampaignStatus
 from fallow.report.metrics import metrics_of
-from fallow.report.sweep import PAGE_FILE, RUNS_FILE, TABLE_FILE, SweepRow, SweepRun, rows_of
+from fallow.report.sweep import PAGE_FILE, RUNS_FILE, TABLE_FILE, SweepRow, SweepRun, axes_of, rows_of
 from fallow.sim.schedulers import scheduler_of
 
 log = logging.getLogger("fallow")
@@ -71,7 +71,7 @@ def sweep(
     seeds: int = 1,
     settings: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] = "sweep",
-    axes: tuple[str, str] = ("mean_wait_s", "max_wait_s"),
+    axes: tuple[str | None, str | None] = (None, None),
     plot_format: str = "png",
     campaign: CampaignOptions | None = None,
     on_progress: OnProgress | None = None,
@@ -79,17 +79,18 @@ def sweep(
     """Simulate every combination of `vary`, each with `seeds` seeds from the scenario's on, and write the tables.
 
     `campaign` gives the cluster, resources and name. The same call again resumes, and redoes no finished run.
+    An axis that is None follows the first varied setting.
     """
     check_plot_format(plot_format)
     folder, points = Path(out), _grid(vary, seeds)
     title = "scenario" if isinstance(source, Mapping) else Path(source).name
     plan = Plan(source, settings or {}, points, seeds)
-    status, runs = run_plan(plan, folder, title, axes, campaign or CampaignOptions(), on_progress)
+    status, runs = run_plan(plan, folder, title, list(filter(None, axes)), campaign or CampaignOptions(), on_progress)
     rows = rows_of(runs)
     if rows:
         from fallow.report.sweep_document import write_sweep
 
-        write_sweep(folder, title, runs, rows, axes, plot_format)
+        write_sweep(folder, title, runs, rows, axes_of(rows, axes), plot_format)
     if rows and seeds > 1 and not any(value.margin for row in rows for value in row.estimates.values()):
         log.warning("every seed gave the same result: only generated jobs and random failures depend on it")
     return Sweep(status, rows, folder)

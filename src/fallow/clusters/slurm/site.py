@@ -177,7 +177,8 @@ def _partition_findings(facts: Facts, name: str, settings: ClusterSettings) -> l
     config, fields = facts.config, facts.partitions[name]
     qos = (facts.qos or {}).get(settings.qos, {})
     size = f"{name}: {fields.get('TotalNodes')} nodes, {fields.get('TotalCPUs')} cores"
-    size += f", jobs of up to {fields.get('MaxTime')}"
+    max_time_s = clock_to_seconds(fields.get("MaxTime", ""))
+    size += f", jobs of up to {format_duration(max_time_s)}" if max_time_s else ", no time limit"
     is_up = fields.get("State") == "UP"
     findings = [
         Finding("ok" if is_up else "problem", "partition", size + ("" if is_up else f"; it is {fields.get('State')}"))

@@ -11,7 +11,7 @@ const OLD_S = 300;
 const SPANS_S = { Hour: 3600, Day: 86400, Week: 604800, All: 0 };
 const OUTCOMES = [
   ["done", "Useful", "useful_core_s"],
-  ["paused", "Wasted", "wasted_core_s"],
+  ["wasted", "Wasted", "wasted_core_s"],
   ["failed", "Failed", "failed_core_s"],
 ];
 

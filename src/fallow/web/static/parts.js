@@ -106,7 +106,7 @@ export function decisionTable(decisions, { namesCluster }) {
       h(
         "td.tight",
         `${number(last.normal_cores)} normal, ${number(last.running_cores)} harvested, ${number(last.idle_cores)} idle`,
-        last.waiting_cores > 0 && `, ${number(last.waiting_cores)} asked for`,
+        last.waiting_cores > 0 && `, ${number(last.waiting_cores)} in the queue`,
         last.load !== null && h("div", `file server ${rounded(last.load)} ${last.load_unit}`),
         h(
           "div.soft",

@@ -44,7 +44,7 @@ export const simulations = {
         { "data-key": name },
         h("td", h("input", { type: "checkbox", "aria-label": `Compare ${name}`, checked: chosen.has(name), onchange })),
         h("td.wide", h("a", { href: compareLink(name) }, name)),
-        columns.map((label) => h("td.tight", figures[label]?.split(", ")[0] ?? "–")),
+        columns.map((label) => h("td.tight", figures[label]?.split(/, | \(/)[0] ?? "–")),
       );
     });
     const link = { href: names.length > 1 && compareLink(names), "aria-disabled": names.length < 2 && "true" };

@@ -57,7 +57,11 @@ def fit_on(experiment: Experiment, real: Sequence[Play], held: Mapping[str, Any]
                 for is_behind in (True, False)
                 for factor in _START_DELAY_FACTORS
             )
-            fit |= min(choices, key=lambda choice: trials.harvest_error(fit | choice))
+            # Both schedulers keep bundles behind the queue. A gain within the real runs' gap is no evidence.
+            doubt = trials.harvest_gap()
+            fit |= min(
+                choices, key=lambda it: trials.harvest_error(fit | it) + doubt * (not it["harvest.behind_queue"])
+            )
     return fit | dict(held)
 
 
@@ -109,6 +113,10 @@ class _Trials:
     def harvest_error(self, fit: Settings) -> float:
         shares = [[figures_of(it, self._experiment).useful_share or 0.0 for it in pair] for pair in self._pairs(fit)]
         return abs(fmean(real - simulated for real, simulated in shares))
+
+    def harvest_gap(self) -> float:
+        shares = [figures_of(it, self._experiment).useful_share or 0.0 for it in self._real]
+        return max(shares) - min(shares)
 
     def _pairs(self, fit: Settings) -> list[tuple[Play, Play]]:
         return [(real, twin.play(fit | self._held)) for real, twin in zip(self._real, self._twins, strict=True)]

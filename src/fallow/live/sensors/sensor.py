@@ -17,14 +17,14 @@ from fallow.model.units import format_duration
 _LAGS_S = {"latency": 0.0, "loadavg": LOAD_LAG_S, "pressure": 10.0, "prometheus": LOAD_LAG_S, "command": 0.0}
 _LOAD_METRIC = re.compile(r"node_load1(?![0-9])")
 _UNITS = {"latency": " ms", "pressure": "%"}
-_PROBES_PER_CYCLE, _LEAST_PROBES, _SHORTEST_PROBE_PERIOD_S = 30, 20, 0.03
+_PROBES_PER_CYCLE, _LEAST_PROBES = 30, 20
+# Syncs that come faster are a load of their own, and stall others' writes.
+_SHORTEST_PROBE_PERIOD_S = 0.1
 # Nobody notices a write that is this quick, however much quicker it could be.
 _HARMLESS_MS = 10.0
 # A stall shorter than this is one slow write, however often the probe asks. One large write causes as much by itself.
 _HICCUP_S = 0.1
 _LEAST_PATIENCE_S, _LONGEST_RETRY_S = 5.0, 60.0
-# A tick cannot wait for a whole cycle's probes, so it makes them closer together.
-_TICK_PROBE_PERIOD_S = 0.1
 _CLOSING_S = 1.0
 
 
@@ -50,7 +50,8 @@ class Sensor:
         self.unit = _UNITS.get(choice.kind, "")
         self._is_probe = choice.kind == "latency"
         if self._is_probe and choice.is_read_once:
-            self._period_s = _TICK_PROBE_PERIOD_S
+            # A tick cannot wait for a whole cycle's probes.
+            self._period_s = _SHORTEST_PROBE_PERIOD_S
         elif self._is_probe:
             self._period_s = max(choice.cycle_s / _PROBES_PER_CYCLE, _SHORTEST_PROBE_PERIOD_S)
         else:

@@ -54,30 +54,43 @@ def fixed() -> None:
 
 
 def seeds() -> None:
-    """the paper's experiment under auto: with no spread, and then over 20 seeds"""
+    """the paper's experiment under auto: with no spread, and then over 40 seeds"""
     print(" ", cells(simulate(PAPER, {"campaign.1.spread": 0, "campaign.2.spread": 0})))
-    results = [simulate(PAPER, {"seed": seed}).result for seed in range(1, 21)]
+    results = [simulate(PAPER, {"seed": seed}).result for seed in (*range(1, 21), *range(501, 521))]
     for section, key in (("harvest", "usage"), ("file_server", "share_above_reference"), ("file_server", "max_load")):
         values = sorted(result[section][key] for result in results)
         print(f"  {key}: {values[0]:.3f} to {values[-1]:.3f}")
+    print(f"  above for more than 5%: {sum(it['file_server']['share_above_reference'] > 0.05 for it in results)}")
 
 
-def _against_the_limit(scenario: dict[str, Any]) -> tuple[float, float]:
+def _against_the_limit(scenario: dict[str, Any]) -> tuple[float, float, float]:
+    """The share of the limit, the share of the time above the reference, and the highest load over the reference."""
     result = simulate(scenario).result
-    return result["harvest"]["usage"] / limit_of(scenario), result["file_server"]["share_above_reference"]
+    server = result["file_server"]
+    peak = server["max_load"] / server["reference"]
+    return result["harvest"]["usage"] / limit_of(scenario), server["share_above_reference"], peak
 
 
 def speeds() -> None:
     """the paper's experiment under auto, on servers four times faster and slower"""
     for rate in ("74.4MB/s", "4.65MB/s"):
-        share, above = _against_the_limit(PAPER | {"file_server": PAPER["file_server"] | {"thread_rate": rate}})
+        share, above, _ = _against_the_limit(PAPER | {"file_server": PAPER["file_server"] | {"thread_rate": rate}})
         print(f"  {rate}: {share:.0%} of the limit, {above:.1%} of the time above")
 
 
 def drawn() -> None:
     """auto on 100 drawn scenarios of about an hour each"""
-    draw, figures = random.Random(2), []
-    for seed in range(100):
+    _draw(random.Random(2), range(100))
+
+
+def held_out() -> None:
+    """100 more, on which auto was not tuned"""
+    _draw(random.Random(7001), range(7001, 7101))
+
+
+def _draw(draw: random.Random, scenario_seeds: range) -> None:
+    figures = []
+    for seed in scenario_seeds:
         rate, reference = draw.choice([4.65, 10, 18.6, 40, 74.4]), draw.choice([2, 3, 4, 6])
         length_s, size = draw.choice([10, 30, 60, 120]), draw.choice([20, 50, 100, 200, 400])
         tasks = max(200, min(4000, int(3000 * min(reference * rate / size, 50 / (length_s + size / rate)))))
@@ -89,12 +102,14 @@ def drawn() -> None:
             "campaign": [heavy, heavy | {"write": f"{size // 10}MB"}][: draw.choice([1, 2])],
             "file_server": {"reference": reference, "threads": draw.choice([8, 16]), "thread_rate": f"{rate}MB/s"},
         }
-        figures.append(share_and_above := _against_the_limit(scenario))
-        if share_and_above[0] < 0.8 or share_and_above[1] > 0.1:
-            print("  missed: {:.0%} of the limit, {:.1%} above:".format(*share_and_above), scenario, flush=True)
-    shares, aboves = map(sorted, zip(*figures, strict=True))
+        share, above, peak = _against_the_limit(scenario)
+        figures.append((share, above, peak))
+        if share < 0.8 or above > 0.1:
+            print(f"  missed: {share:.1%} of the limit, {above:.1%} above:", scenario, flush=True)
+    shares, aboves, peaks = map(sorted, zip(*figures, strict=True))
     print(f"  of the limit: least {shares[0]:.0%}, median {shares[50]:.0%}")
     print(f"  above the reference: median {aboves[50]:.1%}, most {aboves[-1]:.1%}")
+    print(f"  highest load: {peaks[-1]:.2f} times the reference")
 
 
 _ENDLESS = {"campaign.1.tasks": "endless", "campaign.2.tasks": "endless", "workload.length": "70m"}
@@ -124,4 +139,4 @@ def two_users() -> None:
 
 
 if __name__ == "__main__":
-    main([paper, fixed, seeds, speeds, drawn, others, two_users])
+    main([paper, fixed, seeds, speeds, drawn, held_out, others, two_users])

@@ -110,9 +110,11 @@ def is_share(name: str) -> bool:
 
 
 def _readable(name: str, value: Estimate) -> str:
+    decimals = 0 if value.mean >= 1000 or (value.mean == round(value.mean) and not value.margin) else 2
+
     def text(number: float) -> str:
         if name.endswith("_s") and not name.endswith("core_s"):
             return format_duration(number)
-        return f"{number:.1%}" if is_share(name) else f"{number:,.{2 if value.mean < 1000 else 0}f}"
+        return f"{number:.1%}" if is_share(name) else f"{number:,.{decimals}f}"
 
     return text(value.mean) if value.margin is None else f"{text(value.mean)} ± {text(value.margin)}"

@@ -44,7 +44,8 @@ def oar() -> None:
 
 def programs() -> None:
     """jobs that slow each other down, under both job models"""
-    _play("slurm", "--nodes", "1", "--set", "generator.jobs=20", *(f"--program={it}" for it in PROGRAMS))
+    laws = "jobs=20", "cores=2^uniform(0, 2)"
+    _play("slurm", "--nodes", "1", *(f"--set=generator.{it}" for it in laws), *(f"--program={it}" for it in PROGRAMS))
 
 
 def recorded() -> None:
@@ -52,7 +53,7 @@ def recorded() -> None:
     for source in sorted(RECORDED.iterdir()):
         with scratch():
             print(f"{source.name}:\n{output_of(*FALLOW, 'validate', shutil.copytree(source, 'runs'))}", flush=True)
-            if source.name in ("slurm", "oar"):
+            if source.name != "programs":
                 print(f"With no fit: {output_of(*FALLOW, 'validate', 'runs', *UNFITTED).splitlines()[-1]}\n")
 
 

@@ -112,11 +112,11 @@ def test_the_fit_finds_the_delay_of_a_preemption(no_page):
     assert 2 <= parse_duration_s(fit["delays.preemption"]) <= 3 and fit["harvest.behind_queue"]
 
 
-@pytest.mark.parametrize("kind", ["slurm", "oar"])
-def test_the_bias_against_recorded_real_runs_is_within_the_tolerances(kind, no_page):
-    result = judging.judge(shutil.copytree(Path(__file__).with_name("recorded") / kind, Path("v")), {}, "png")
+@pytest.mark.parametrize("name", ["slurm", "slurm-seed-11", "oar"])
+def test_the_bias_against_recorded_real_runs_is_within_the_tolerances(name, no_page):
+    result = judging.judge(shutil.copytree(Path(__file__).with_name("recorded") / name, Path("v")), {}, "png")
 
-    assert (result["fit"]["scheduler.policy"], result["fit"]["harvest.behind_queue"]) == (kind, True)
+    assert result["fit"]["scheduler.policy"] == result["kind"]
     bias = result["bias"]["fixed-time"]
     assert abs(bias["makespan"]) < 0.03 and abs(bias["mean_wait"]) < 0.1 and abs(bias["harvest"]) < 0.05
 

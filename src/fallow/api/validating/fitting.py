@@ -44,6 +44,7 @@ def fit_on(experiment: Experiment, real: Sequence[Play], held: Mapping[str, Any]
     if experiment.campaign is None and (name := next((it for it in held if it.startswith("harvest.")), None)):
         raise InputError("this validation has no campaign", "leave it out", path=f"--set {name}")
     delays, launch_s = _delays(experiment, real, held)
+    # Both schedulers keep bundles behind the queue. A workload with little queueing could not show that.
     fit = delays | (
         {"harvest.behind_queue": True, "harvest.start_delay": _text(launch_s)} if experiment.campaign else {}
     )
@@ -52,16 +53,8 @@ def fit_on(experiment: Experiment, real: Sequence[Play], held: Mapping[str, Any]
         if "scheduler.policy" not in held:
             fit = trials.nearest_starts(fit, _policies(experiment)) | fit
         if experiment.campaign:
-            choices = (
-                {"harvest.behind_queue": is_behind, "harvest.start_delay": _text(factor * launch_s)}
-                for is_behind in (True, False)
-                for factor in _START_DELAY_FACTORS
-            )
-            # Both schedulers keep bundles behind the queue. A gain within the real runs' gap is no evidence.
-            doubt = trials.harvest_gap()
-            fit |= min(
-                choices, key=lambda it: trials.harvest_error(fit | it) + doubt * (not it["harvest.behind_queue"])
-            )
+            choices = ({"harvest.start_delay": _text(factor * launch_s)} for factor in _START_DELAY_FACTORS)
+            fit |= min(choices, key=lambda choice: trials.harvest_error(fit | choice))
     return fit | dict(held)
 
 
@@ -113,10 +106,6 @@ class _Trials:
     def harvest_error(self, fit: Settings) -> float:
         shares = [[figures_of(it, self._experiment).useful_share or 0.0 for it in pair] for pair in self._pairs(fit)]
         return abs(fmean(real - simulated for real, simulated in shares))
-
-    def harvest_gap(self) -> float:
-        shares = [figures_of(it, self._experiment).useful_share or 0.0 for it in self._real]
-        return max(shares) - min(shares)
 
     def _pairs(self, fit: Settings) -> list[tuple[Play, Play]]:
         return [(real, twin.play(fit | self._held)) for real, twin in zip(self._real, self._twins, strict=True)]

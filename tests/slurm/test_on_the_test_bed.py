@@ -101,8 +101,9 @@ def test_preemption_is_not_failure_and_the_bundles_leave_at_the_first_signal(on_
         assert on_slurm.json("wait", "c")["preemptions"] == 32
     finally:
         operator("update PartitionName=scavenger PreemptMode=CANCEL")
-    # Slurm says PREEMPTED only of a job that it had to end after the grace time.
-    assert "PREEMPTED" not in slurm("squeue", "-h", "-t", "all", "-o", "%T", "-j", ",".join(victims))
+    # Before 24.05, Slurm says PREEMPTED only of a job that it had to end after the grace time.
+    if slurm("squeue", "--version").split()[-1] < "24.05":
+        assert "PREEMPTED" not in slurm("squeue", "-h", "-t", "all", "-o", "%T", "-j", ",".join(victims))
     assert on_slurm.fallow("logs", "c").stdout == b"whole\n" * 32
     assert set(on_slurm.attempts().values()) == {2}
     on_slurm.assert_nothing_is_left()

@@ -115,7 +115,7 @@ def test_a_reader_gets_the_file_of_each_parent_that_writes_its_name(tmp_path):
         (WFFORMAT_15, ": 100", ": -1", 4, "\"sizeInBytes\" of 'f' is -1"),
         (WFFORMAT_15, '["a"]', '"a"', 3, "not a list of names"),
         (WFFORMAT_15, '"1.5"', '"2.0"', 1, "WfFormat 2.0 is not supported"),
-        (WFFORMAT_15, "2.5}", "2.5},", 6, "not valid JSON"),
+        (WFFORMAT_15, "2.5}", "2.5},,", 5, "not valid JSON"),
         (WFFORMAT_15, '"workflow"', '"jobs"', 1, 'no "workflow"'),
     ],
     ids=lambda value: str(value)[:12],

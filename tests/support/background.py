@@ -7,15 +7,15 @@ from fallow.model.cluster import ClusterUnavailable
 
 class Background:
     def __init__(self):
-        self._background = []
+        self.background = []
 
     def in_background(self, work):
-        self._background.append((future := Future(), work))
+        self.background.append((future := Future(), work))
         return future
 
     def finish_background(self):
-        while self._background:
-            future, work = self._background.pop(0)
+        while self.background:
+            future, work = self.background.pop(0)
             try:
                 future.set_result(work())
             except ClusterUnavailable as error:

@@ -25,20 +25,17 @@ def test_local_tasks_come_last_for_cpu_and_disk(newcomer):
 
 
 def test_a_busy_machine_suspends_all_tasks_but_one(local):
+    def running_tasks():
+        return sum(it.status() != "stopped" for it in local.processes("# marked") if it.pid == os.getpgid(it.pid))
+
     local.on_local(polite=True, cores=2)
     local.fallow("submit", GATED + " # marked", "--range", "1-2", "--name", "c")
     until(lambda: local.lines("starts"))
     hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)]
     try:
         until(lambda: "other programs are using the cores" in str(local.json("status", "c")), 120)
-        assert (
-            sum(
-                process.status() != "stopped"
-                for process in local.processes("# marked")
-                if process.pid == os.getpgid(process.pid)
-            )
-            == 1
-        )
+        # A task stops only when it next has a core.
+        until(lambda: running_tasks() == 1)
     finally:
         for hog in hogs:
             hog.kill()

@@ -26,7 +26,9 @@ def test_local_tasks_come_last_for_cpu_and_disk(newcomer):
 
 def test_a_busy_machine_suspends_all_tasks_but_one(local):
     def running_tasks():
-        return sum(it.status() != "stopped" for it in local.processes("# marked") if it.pid == os.getpgid(it.pid))
+        # A shell that waits for its stopped child to exec does not show as stopped itself.
+        shells = [it for it in local.processes("# marked") if it.pid == os.getpgid(it.pid)]
+        return sum(it.status() not in ("stopped", "disk-sleep") for it in shells)
 
     local.on_local(polite=True, cores=2)
     local.fallow("submit", GATED + " # marked", "--range", "1-2", "--name", "c")

@@ -210,7 +210,7 @@ def test_warnings_and_empty_listings_confuse_nothing_and_calls_are_few(on_slurm)
     calls = Counter(Path(line).name for line in on_slurm.lines("calls"))
     # A poll every two seconds, and a few more to check the fit and to see the jobs go.
     assert calls["sinfo"] <= (time.monotonic() - started_s) / 2 + 5
-    assert calls["squeue"] <= 2 * calls["sinfo"] + calls["sbatch"] and calls["sbatch"] == 2 and calls["scontrol"] <= 9
+    assert calls["squeue"] <= 2 * calls["sinfo"] + calls["sbatch"] and calls["sbatch"] == 2 and calls["scontrol"] <= 11
     assert_each_ran_once(on_slurm, 16)
 
 

@@ -15,7 +15,7 @@ from fallow.clusters.exchange import LocalExchange
 from fallow.clusters.oar import client as oar_client
 from fallow.clusters.oar.power import OAR_CONF, OarPower, SiteCommands
 from fallow.clusters.power_switch import PowerSwitch, SwitchRefused
-from fallow.clusters.presence import scheduler_of_login_node
+from fallow.clusters.presence import SCHEDULERS, presence_of
 from fallow.clusters.slurm import client as slurm_client
 from fallow.clusters.slurm.power import SlurmPower
 from fallow.formats.scenarios.power_sections import PowerSection
@@ -127,7 +127,7 @@ def _policy(scenario: Scenario) -> PowerPolicy:
 
 
 def _kind_of(target: Target) -> str:
-    kind = target.kind or (scheduler_of_login_node() or "").lower()
+    kind = target.kind or next((it.lower() for it in SCHEDULERS if presence_of(it) == "answers"), "")
     if not kind:
         raise InputError("neither Slurm nor OAR answers on this host", "run this where one does, or give --kind")
     if kind not in ("slurm", "oar"):

@@ -31,6 +31,9 @@ def test_the_pipeline_finds_the_true_tree(local):
 def start_until_the_reads_are_made(user):
     """Every `count` waits for the file `go`, and notes where its input lies."""
     shutil.copytree(EXAMPLE, user.folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    # Tasks that are known to be short would share fewer cores, and the gate would hold up those behind.
+    flow = user.folder / "flow.toml"
+    flow.write_text(flow.read_text().replace('expect = "1s"\n', ""))
     gate = 'if [ "$2" = count ]; then echo "$3" >>counts; until [ -e go ]; do sleep 0.2; done; fi'
     user.shim("python3", f'{gate}\nexec $REAL "$@"')
     driver = user.start("flow", "run", "flow.toml", "--cluster", user.cluster)

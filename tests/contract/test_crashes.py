@@ -48,7 +48,8 @@ def test_killing_a_runner_leaves_no_process_and_reruns_only_what_was_running(use
         send([keeper, worker], signal.SIGSTOP)
         # A scheduler without cgroups would lose sight of them too, and only the local cluster can look for them.
         send(first_tasks if user.cluster != "local" else [], signal.SIGKILL)
-    send({"keeper": [keeper], "worker": [worker], "both": [keeper, worker]}[victims], signal.SIGKILL)
+    # The worker first: once its keeper is gone, the scheduler wakes it with a signal that it takes for a preemption.
+    send({"keeper": [keeper], "worker": [worker], "both": [worker, keeper]}[victims], signal.SIGKILL)
     until(lambda: len(user.lines("starts")) == 4)
     assert not [task for task in first_tasks if task.is_running() and task.status() != "zombie"]
     user.let_go()

@@ -19,8 +19,8 @@ DONE = ("--total", "1000", "--progress-regex", r"done (\d+)")
 # It never flushes. A forked worker does the steps, in which it waits for nothing once the file `go` exists.
 PROGRAM = """
 import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 if os.fork():
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
     os.wait()
     sys.exit()
 open("worker.new", "w").write(str(os.getpid()))

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -141,6 +142,17 @@ def test_kill_9_leaves_the_program_running_free_with_its_output_intact(newcomer,
     newcomer.let_go()
     until(lambda: newcomer.lines("out")[-1] == "done 1000")
     newcomer.assert_nothing_is_left()
+
+
+def test_a_program_that_ends_at_once_gets_no_stopped_neighbour_hung_up_on(newcomer):
+    """As under cron, where another fallow may be holding its program back in the same process group."""
+    paced = shlex.join([*FALLOW, "deadline", "--in", "1s", "--total", "1", "true"])
+    script = f"sleep 200 & kill -STOP $!; for _ in $(seq 8); do {paced}; done; kill -KILL $!; wait $!"
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+    done = subprocess.run([*one_core, "sh", "-c", script], env=newcomer.env, start_new_session=True)
+
+    assert done.returncode == 128 + signal.SIGKILL
 
 
 def test_killing_the_whole_process_group_leaves_nothing(newcomer, actuator):

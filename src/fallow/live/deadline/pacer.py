@@ -162,12 +162,10 @@ class Pacer:
         if is_pretending and "TERM" in order.environment:
             order.environment["TERM"] = "dumb"
         try:
-            self._pid, is_in_cgroup = start_program(order, outputs, cgroup, ignored_here)
+            self._pid, is_in_cgroup = start_program(order, outputs, cgroup, ignored_here, self._be_no_new_tie)
         except OSError as error:
             self._report("cannot start", error.strerror)
             return False
-        if self._tether is None:
-            tether.leave_session(order.group)
         if cgroup is not None and not is_in_cgroup:
             cgroup.remove()
             actuator, self._throttle = "signals", Throttle(self._tree, self._guard, None)
@@ -181,6 +179,11 @@ class Pacer:
             relay.start(listeners, self._refuse_output)
         self._report("started", actuator)
         return True
+
+    def _be_no_new_tie(self) -> None:
+        """Before the program runs: if it ended as the group's only tie, any stopped neighbour would be hung up on."""
+        if self._tether is None:
+            tether.leave_session(self._order.group)
 
     def _pace(self, pacing: Pacing) -> None:
         most_cores, is_delicate = None, False

@@ -5,7 +5,7 @@ import ctypes
 import errno
 import os
 import signal
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from fallow.live.deadline.cgroups import Cgroup
 from fallow.live.deadline.order import Order
@@ -14,12 +14,16 @@ _PR_SET_PDEATHSIG = 1
 
 
 def start_program(
-    order: Order, outputs: Mapping[int, int], cgroup: Cgroup | None, ignored_here: Collection[int]
+    order: Order,
+    outputs: Mapping[int, int],
+    cgroup: Cgroup | None,
+    ignored_here: Collection[int],
+    before_it_runs: Callable[[], None],
 ) -> tuple[int, bool]:
     """Its pid, and whether it is in `cgroup`. Raises OSError if it cannot be started. Call this before any thread.
 
     `outputs` gives the descriptors for streams 1 and 2, if they are relayed. `ignored_here` are the signals that the
-    pacer ignores though the caller did not.
+    pacer ignores though the caller did not. `before_it_runs` is called once it is in the caller's process group.
     """
     may_start, go = os.pipe()
     heard, failure = os.pipe()
@@ -35,13 +39,14 @@ def start_program(
             for stream, descriptor in outputs.items():
                 os.dup2(descriptor, stream)
             if os.read(may_start, 1):
-                os.setpgid(0, order.group)
                 signal.pthread_sigmask(signal.SIG_SETMASK, order.blocked_signals)
                 _execute(order)
         except OSError as error:
             os.write(failure, str(error.errno).encode())
         finally:
             os._exit(127)
+    os.setpgid(pid, order.group)
+    before_it_runs()
     is_in_cgroup = False
     if cgroup is not None:
         with contextlib.suppress(OSError):

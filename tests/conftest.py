@@ -34,10 +34,16 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+def _last_lines(path):
+    return "\n".join(line[:200] for line in path.read_text(errors="replace").splitlines()[-25:])
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """In CI, a test of a real engine may not be skipped."""
+    """In CI, a test of a real engine may not be skipped. A failure comes with the logs, which are soon gone."""
     report = yield
+    if report.failed and (user := getattr(item, "funcargs", {}).get("newcomer")):
+        report.sections += [(str(path), _last_lines(path)) for path in user.logs() if os.access(path, os.R_OK)]
     if report.skipped and os.environ.get("CI") and any(map(item.get_closest_marker, _NEVER_SKIPPED_IN_CI)):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[2]}"
     return report

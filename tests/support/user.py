@@ -101,6 +101,15 @@ class User:
         path = self.folder / name
         return path.read_text().splitlines() if path.exists() else []
 
+    def logs(self):
+        """The driver's and its scheduler's."""
+        found = [self.home / "driver" / "log"]
+        if self.cluster == "big":
+            found.append(Path(os.environ["SLURM_TESTBED_DIR"], "log", "slurmctld.out"))
+        if self.oar_nodes:
+            found.append(Path(os.environ["OAR_TESTBED_DIR"], "log", "oar.log"))
+        return found
+
     def let_go(self):
         (self.folder / "go").touch()
 

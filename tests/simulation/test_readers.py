@@ -51,6 +51,13 @@ def test_a_bad_swf_line_is_named(line, message):
     assert f"log.swf:9: {message}" in refusal(write("log.swf", SWF + line))
 
 
+def test_repeated_swf_lines_are_noted_but_a_reused_number_is_not():
+    reused = f"3 900 -1 10 2 -1 -1 -1 -1 {TAIL}\n"
+
+    assert "lists 6 jobs more than once, from job 1 on" in simulate(write("log.swf", 2 * SWF)).result["notes"][0]
+    assert "more than once" not in str(simulate(write("log.swf", SWF + reused)).result["notes"])
+
+
 def test_a_log_without_a_size_gets_one_and_says_so():
     result = simulate(write("log.swf", f"1 0 0 10 3 -1 -1 3 20 {TAIL}\n2 0 5 10 4 -1 -1 4 20 {TAIL}\n")).result
 

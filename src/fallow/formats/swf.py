@@ -1,6 +1,7 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from math import hypot, inf
 from operator import attrgetter
@@ -85,6 +86,7 @@ def read_swf(lines: Iterable[tuple[int, str]], name: str) -> Workload:
     if parts:
         _flag_parts(jobs, parts)
     jobs.sort(key=attrgetter("submit_s"))
+    workload.notes += _notes_on_repeats(jobs)
     workload.cores = next((header[key] for key in ("maxprocs", "maxnodes") if header.get(key, 0) > 0), None)
     workload.epoch_s = header.get("unixstarttime")
     return workload
@@ -166,6 +168,17 @@ def _bad_field(fields: list[str], name: str, line: int) -> InputError:
             problem = f"field {position + 1} ({meaning}) is {fields[position][:40]!r}, not a {kind} below 1e12"
             break
     return InputError(problem, "write a number, or -1 if it is unknown", path=name, line=line)
+
+
+def _notes_on_repeats(jobs: list[LoggedJob]) -> list[str]:
+    """As when a log is pasted twice, or two excerpts overlap."""
+    if len({job.id for job in jobs}) == len(jobs):
+        return []
+    repeated = [job.id for job, count in Counter(jobs).items() if count > 1 and not job.flaw]
+    if not repeated:
+        return []
+    found = f"The log lists {counted(len(repeated), 'job')} more than once, from job {repeated[0]} on."
+    return [f"{found} Each line counts as a job: remove those that are copies."]
 
 
 def _flag_parts(jobs: list[LoggedJob], parts: list[int]) -> None:

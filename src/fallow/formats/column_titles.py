@@ -2,14 +2,14 @@
 
 import re
 
+from fallow.model.units import SECONDS_BY_UNIT
+
 _SECONDS_BY_UNIT = {
     "ns": 1e-9,
     **dict.fromkeys(("us", "μs", "microseconds"), 1e-6),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    **dict.fromkeys(("msec", "millis", "milliseconds"), 0.001),
+    # In a title, W is watts.
+    **{unit: seconds for unit, seconds in SECONDS_BY_UNIT.items() if unit != "w"},
 }
 _KWH_BY_PREFIX = {"": 0.001, "k": 1.0, "m": 1e3, "g": 1e6}
 # In the currency's main unit, or in grams.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fallow.formats.parameters import UNDECODABLE_REMEDY, WHOLE, Parameters
 from fallow.formats.stray_rows import NUMBER, StrayRows, is_rule
 from fallow.formats.text import Source, display_name, numbered_lines
+from fallow.formats.typing_slips import INVISIBLE
 from fallow.model.errors import InputError, nearest
 from fallow.model.limits import MAX_COLUMNS, MAX_LINE_CHARS, MAX_LINES
 from fallow.model.units import counted
@@ -19,8 +20,6 @@ _SAMPLE_LINES, _MOST_TITLE_ROWS, _MOST_TELLING_NAMES = 200, 20, 20
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FAILED_FORMULA = re.compile(r"#(?:DIV/0!|REF!|VALUE!|NUM!|NULL!|NAME\?)")
-# Marks of no width, as web pages leave them.
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 # A row's first line, its text and its cells.
 _Record = tuple[int, str, list[str]]
@@ -169,7 +168,7 @@ def _cells(text: str, separator: str) -> list[str]:
 
 
 def _titles(cells: list[str], wanted: list[str]) -> list[str]:
-    titles = [_INVISIBLE.sub("", cell.strip().strip('"') if cell != cell.strip() else cell) for cell in cells]
+    titles = [INVISIBLE.sub("", cell.strip().strip('"') if cell != cell.strip() else cell) for cell in cells]
     # NumPy and many others write the header as a comment.
     bare = [titles[0].removeprefix("#").strip(), *titles[1:]]
     return bare if bare[0] and titles[0] not in wanted and not set(wanted).isdisjoint(bare) else titles

@@ -5,8 +5,8 @@ import re
 from fallow.model.errors import InputError
 
 _NUMBER = r"(?:\d{1,18}(?:\.\d*)?|\.\d+)"
-_SECONDS_BY_UNIT = {
-    **dict.fromkeys(("ms",), 0.001),
+SECONDS_BY_UNIT = {
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
@@ -31,8 +31,8 @@ def parse_duration_s(text: str) -> float:
         raise InputError(f"duration {text!r} could be hours or minutes", f'write "{plain}:00" or "00:{plain}"')
     if re.fullmatch(rf"(?:{_NUMBER} *[a-z]+ *)+", plain):
         parts = re.findall(rf"({_NUMBER}) *([a-z]+)", plain)
-        if all(unit in _SECONDS_BY_UNIT for _, unit in parts):
-            return sum(float(number) * _SECONDS_BY_UNIT[unit] for number, unit in parts)
+        if all(unit in SECONDS_BY_UNIT for _, unit in parts):
+            return sum(float(number) * SECONDS_BY_UNIT[unit] for number, unit in parts)
     raise InputError(f"{text!r} is not a duration", 'write it like "90s", "10m", "1h30m", "2d" or "01:30:00"')
 
 

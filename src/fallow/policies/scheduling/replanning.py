@@ -49,11 +49,12 @@ class Slurm(Scheduler):
     def step(self, seen: Observation) -> Decision:
         now_s, plan, starts = seen.now_s, CorePlan.of(seen), list[Placed]()
         is_backfilling = self._backfill_s <= now_s or not self.period_s
+        dues_s = [run.due_s for run in seen.running] if is_backfilling else []
         for job in _worth_planning(seen):
             if placed := plan.book_now(job, partial(_best_fit, seen.platform)):
                 starts.append(placed)
             elif is_backfilling:
-                self._reserve_nodes(job, plan, seen)
+                self._reserve_nodes(job, plan, seen, dues_s)
             else:
                 if self._backfill_s == inf:
                     next_s = (floor(now_s / self.period_s) + 1) * self.period_s
@@ -63,9 +64,9 @@ class Slurm(Scheduler):
             self._backfill_s = inf
         return Decision(starts, self._backfill_s if self._backfill_s < inf else None)
 
-    def _reserve_nodes(self, job: Job, plan: CorePlan, seen: Observation) -> None:
+    def _reserve_nodes(self, job: Job, plan: CorePlan, seen: Observation, dues_s: list[float]) -> None:
         start_s, eligible = plan.gap_for(job, seen.now_s)
-        if (late_s := _last_of_its_window(start_s, [run.due_s for run in seen.running])) > start_s:
+        if (late_s := _last_of_its_window(start_s, dues_s)) > start_s:
             start_s, eligible = plan.gap_for(job, late_s)
         if start_s < inf:
             held = _best_fit(seen.platform, eligible, job.cores)

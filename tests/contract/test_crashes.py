@@ -186,7 +186,7 @@ def test_a_quota_holds_the_work_until_there_is_room(user, victim):
     time.sleep(2)
     assert len(user.lines("starts")) < 30
     if victim == "driver":
-        assert "cannot be saved" in user.json("status", "c")["why"]
+        until(lambda: "cannot be saved" in user.json("status", "c")["why"])
         assert [event["kind"] for event in user.json("events")] == ["disk"]
     process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     user.fallow("wait", "c")

@@ -24,7 +24,8 @@ AWKWARD = [
     "données 数据 данные 🌱",
     "%s $HOME ~ !",
 ]
-HOLD_MEMORY = f"{sys.executable} -c 'import sys, time; block = b\"x\" * (int(sys.argv[1]) * 1000000); time.sleep(1)'"
+# Long enough for a runner on a busy machine to look at it.
+HOLD_MEMORY = f"{sys.executable} -c 'import sys, time; block = b\"x\" * (int(sys.argv[1]) * 1000000); time.sleep(3)'"
 
 
 def test_values_reach_the_task_unchanged_inside_or_outside_quotes(user):

@@ -215,7 +215,9 @@ def test_warnings_and_empty_listings_confuse_nothing_and_calls_are_few(on_slurm)
 
 
 def test_a_node_on_which_every_task_fails_is_avoided(on_slurm):
-    status = on_slurm.json("run", ': {}; [ "$SLURMD_NODENAME" != n2 ] && sleep 0.5', "--range", "1-150", "--name", "c")
+    # The other nodes must not have done everything before Slurm has started a job there.
+    command = '[ "$SLURMD_NODENAME" = n2 ] && { touch go; exit 1; }; ' + GATED + "; sleep 0.5"
+    status = on_slurm.json("run", command, "--range", "1-150", "--name", "c")
     assert status["tasks"]["done"] == 150 and "node n2 is avoided" in status["notices"][0]
 
 
@@ -286,7 +288,7 @@ def test_a_disk_that_really_fills_up_loses_nothing(newcomer):
 
 
 def test_one_task_in_a_hundred_needs_four_times_the_memory(on_slurm):
-    hog = f"{sys.executable} -c 'import time; block = b\"x\" * 170_000_000; time.sleep(1.5)'"
+    hog = f"{sys.executable} -c 'import time; block = b\"x\" * 170_000_000; time.sleep(3)'"
     command = "if [ $(({} % 100)) = 0 ]; then " + hog + "; else sleep 0.05; fi"
     on_slurm.fallow("run", command, "--range", "1-500", "--name", "c", "--memory", "50MB", "--max-memory", "1GB")
     assert {task: count for task, count in on_slurm.attempts().items() if count > 1} == dict.fromkeys(

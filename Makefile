@@ -49,4 +49,4 @@ $(BIN)/pip:
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
-	touch $@
+	touch $@ .venv/installed

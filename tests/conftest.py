@@ -15,6 +15,9 @@ settings.load_profile("seeded")
 # The OAR test bed answers everywhere on its machine, which would make that a login node for every test.
 os.environ["FALLOW_LOGIN_NODE"] = "no"
 
+# Tests run side by side, and numpy's idle threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # Under nohup or in a script's background these are ignored, which the commands under test would inherit.
 for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, signal.SIG_DFL)):
     if signal.getsignal(number) == signal.SIG_IGN:

@@ -7,6 +7,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -212,3 +213,19 @@ def test_results_that_cannot_be_delivered_end_without_an_ignored_exception(local
 
     assert done.returncode == status
     assert said in done.stderr and "Exception" not in done.stderr
+
+
+def test_a_command_starts_no_thread_for_each_core_and_leaves_the_users_variables_alone(newcomer):
+    del newcomer.env["OPENBLAS_NUM_THREADS"]
+    script = """
+import contextlib, os, sys
+from fallow.cli.main import main
+with contextlib.suppress(SystemExit):
+    main()
+import numpy
+print(len(os.listdir("/proc/self/task")), os.environ.get("OPENBLAS_NUM_THREADS"))
+"""
+
+    printed = subprocess.check_output([sys.executable, "-c", script, "--version"], env=newcomer.env, text=True)
+
+    assert printed.splitlines()[-1] == "1 None"

@@ -9,6 +9,13 @@ from fallow.cli.output import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, War
 from fallow.model.errors import FallowError, InputError
 
 
+def _keep_numpy_to_one_thread() -> None:
+    """Or merely importing it starts a spinning thread for each core of a login node, for matrices that are all small."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        # Not in os.environ, which is what tasks and jobs get.
+        os.putenv("OPENBLAS_NUM_THREADS", "1")
+
+
 def _dispatch(arguments: list[str]) -> None:
     words = [word for word in arguments[1:] if word != "--json"]
     if arguments[:1] == ["status"] and len(words) <= 1 and not any(word.startswith("-") for word in words):
@@ -21,6 +28,7 @@ def _dispatch(arguments: list[str]) -> None:
 
         deadline.app(arguments[1:], prog_name="fallow deadline")
     else:
+        _keep_numpy_to_one_thread()
         from fallow.cli.commands import app
 
         app(arguments, prog_name="fallow")

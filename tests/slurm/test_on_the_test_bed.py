@@ -299,9 +299,15 @@ def test_one_task_in_a_hundred_needs_four_times_the_memory(on_slurm):
 def test_the_blast_example_equals_a_serial_run_under_a_stream_of_normal_jobs(on_slurm):
     folder = on_slurm.folder
     shutil.copytree(Path(__file__).parents[2] / "examples" / "blast", folder, dirs_exist_ok=True)
-    subprocess.run(["./prepare", "--queries", "80"], cwd=folder, check=True, env=on_slurm.env)
+    subprocess.run(["./prepare", "--queries", "24"], cwd=folder, check=True, env=on_slurm.env)
+    # All but the first search wait for a normal job, so that some are sure to be preempted.
+    search = folder / "env" / "bin" / "search"
+    search.unlink()
+    search.write_text('#!/bin/sh\nmkdir first 2>&- || until [ -e go ]; do sleep 0.2; done\nexec blastp "$@"\n')
+    search.chmod(0o755)
     run = on_slurm.start("run", "--file", "campaign.toml", "--json")
-    until(lambda: list(folder.glob("hits/*.tsv")))
+    until(lambda: (counts := on_slurm.counts("blast"))["done"] and counts["running"])
+    normal_job("-N", "4", "--exclusive", command=f"touch {folder}/go")
     for number in range(1000):
         if run.poll() is not None:
             break
@@ -309,9 +315,9 @@ def test_the_blast_example_equals_a_serial_run_under_a_stream_of_normal_jobs(on_
             normal_job("-w", f"n{number % 4 + 1}", "-c", "8")
         time.sleep(1)
     status = json.loads(run.communicate()[0])
-    assert status["tasks"]["done"] == 80 and status["preemptions"] > 0
+    assert status["tasks"]["done"] == 24 and status["preemptions"] > 0
     subprocess.run(["./serial"], cwd=folder, check=True)
     hits, serial = (
         {path.name: path.read_bytes() for path in (folder / name).iterdir()} for name in ("hits", "serial-hits")
     )
-    assert hits == serial and len(hits) == 80 and all(hits.values())
+    assert hits == serial and len(hits) == 24 and all(hits.values())

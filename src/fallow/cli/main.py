@@ -10,7 +10,7 @@ from fallow.model.errors import FallowError, InputError
 
 
 def _keep_numpy_to_one_thread() -> None:
-    """Or merely importing it starts a spinning thread for each core of a login node, for matrices that are all small."""
+    """Or importing it starts a spinning thread for each core of a login node, for matrices that are all small."""
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         # Not in os.environ, which is what tasks and jobs get.
         os.putenv("OPENBLAS_NUM_THREADS", "1")
